@@ -1,0 +1,63 @@
+"""Policy-gradient reinforcement learning as pure JAX functions.
+
+Names load on first use. Importing gymnax starts JAX's backend, and the command line must be
+able to print its help, and choose its devices, before that happens.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxpg import games, gradient, returns, rollout
+    from jaxpg.algorithms.a2c import a2c
+    from jaxpg.algorithms.interface import Algorithm, Metrics, State
+    from jaxpg.algorithms.ppo import ppo
+    from jaxpg.algorithms.reinforce import reinforce
+    from jaxpg.distributions import Categorical, Gaussian
+    from jaxpg.policies import MLP
+    from jaxpg.presets import preset
+    from jaxpg.rollout import Trajectory
+
+__all__ = [
+    "MLP",
+    "Algorithm",
+    "Categorical",
+    "Gaussian",
+    "Metrics",
+    "State",
+    "Trajectory",
+    "a2c",
+    "games",
+    "gradient",
+    "ppo",
+    "preset",
+    "reinforce",
+    "returns",
+    "rollout",
+]
+
+_HOMES = {
+    "MLP": "policies",
+    "Algorithm": "algorithms.interface",
+    "Categorical": "distributions",
+    "Gaussian": "distributions",
+    "Metrics": "algorithms.interface",
+    "State": "algorithms.interface",
+    "Trajectory": "rollout",
+    "a2c": "algorithms.a2c",
+    "ppo": "algorithms.ppo",
+    "preset": "presets",
+    "reinforce": "algorithms.reinforce",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"jaxpg.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"jaxpg.{name}")
+    raise AttributeError(f"module 'jaxpg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The algorithms, each a short file that wires the shared stages together."""

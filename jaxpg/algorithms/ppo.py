@@ -1,0 +1,76 @@
+"""Proximal policy optimisation: several passes of clipped minibatch steps per rollout."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int, PyTree
+
+from jaxpg import gradient, policies, rollout
+from jaxpg.algorithms.actor_critic import collect
+from jaxpg.algorithms.agent import Agent, Learned
+from jaxpg.algorithms.assemble import assemble, takes
+from jaxpg.algorithms.interface import Algorithm, Metrics, State
+from jaxpg.kernels.backend import choose_backend
+from jaxpg.options import PPOOptions
+
+
+def _deal(agent: Agent, options: PPOOptions, key: Array) -> Int[Array, "minibatch sample"]:
+    """One epoch's minibatches, as flat indices into this device's (time, env) batch.
+
+    Each environment's steps are shuffled and dealt out like cards. No sample then has to
+    cross devices, and the minibatches are the same on any number of them.
+    """
+    steps, envs = options.rollout_steps, agent.local_envs
+    order_key, cut_key = jax.random.split(key)
+    keys = rollout.env_keys(cut_key, agent.first_env(), envs)
+    cuts = jax.vmap(lambda key: jax.random.randint(key, (1,), 0, steps))(keys)
+    times = jax.random.permutation(order_key, steps)[(cuts + jnp.arange(steps)) % steps]
+    return (times * envs + jnp.arange(envs)[:, None]).reshape(-1, options.minibatches).T
+
+
+@takes(PPOOptions)
+def ppo(options: PPOOptions) -> Algorithm:
+    """PPO with the clipped objective. Each update takes `epochs * minibatches` gradient steps."""
+    steps_per_update = options.epochs * options.minibatches
+    agent = Agent(options, has_critic=True, runs_on=True, steps_per_update=steps_per_update)
+    backend, _ = choose_backend(options.backend, lambda: "the kernels serve reinforce, not ppo")
+    size, left_over = divmod(agent.local_envs * options.rollout_steps, options.minibatches)
+    if left_over:
+        raise ValueError(
+            f"minibatches={options.minibatches} does not divide the batch of {agent.local_envs} "
+            f"environments per device times rollout_steps={options.rollout_steps}"
+        )
+
+    def update(before: State, key: Array) -> tuple[State, Metrics]:
+        rollout_key, deal_key = jax.random.split(key)
+        state, batch = collect(agent, options, before, rollout_key)
+        played = batch.trajectory
+        policy, critic = agent.seeing(agent.policy, state), agent.seeing(agent.critic, state)
+        log_probs = jax.vmap(jax.vmap(lambda d, a: d.log_prob(a)))(played.distribution, played.action)
+        columns = played.observation, batch.targets, played.action, batch.advantages, log_probs
+        samples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), columns)
+
+        def objective(params: PyTree, sample: Any) -> Array:
+            observation, action, advantage, log_prob = sample
+            distribution = policies.distribution(policy, params, observation)
+            return gradient.clipped_objective(
+                distribution, action, advantage, log_prob, options.clip, options.entropy_coef
+            )
+
+        def minibatch_step(state: State, index: Array) -> tuple[State, Learned]:
+            seen, targets, *rest = jax.tree.map(lambda x: x.at[index[None]].get(mode="clip"), samples)
+            totals = (
+                gradient.summed_gradient(objective, state.params, (seen, *rest)),
+                gradient.critic_gradient(critic, state.critic_params, seen, targets),
+            )
+            return agent.learn(state, *jax.tree.map(lambda x: x / size, totals))
+
+        epochs = jax.vmap(lambda key: _deal(agent, options, key))
+        minibatches = epochs(jax.random.split(deal_key, options.epochs)).reshape(-1, size)
+        state, each = lax.scan(minibatch_step, state, minibatches)
+        learned = Learned(each.grad_norm.mean(), each.finite.all())
+        return agent.conclude(before, state, played, batch.ended, learned)
+
+    return assemble("ppo", agent, update, options.rollout_steps, backend)

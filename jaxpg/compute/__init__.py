@@ -1,0 +1,1 @@
+"""How work is laid out for the machine. Nothing here knows about reinforcement learning."""

@@ -1,0 +1,56 @@
+"""The device that work will run on, and the block sizes measured to suit it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import psutil
+from jax import lax
+
+AxisName = str | tuple[str, ...] | None
+
+
+class Tuning(NamedTuple):
+    lanes: int  # environments stepped together
+    tile: int  # samples differentiated together
+    shallow_tile: int  # the same for the closed-form gradient
+    unroll: int  # environment steps per loop iteration
+
+
+# A CPU wants blocks that stay in cache. An accelerator wants few, large launches.
+_CPU = Tuning(lanes=256, tile=2560, shallow_tile=1280, unroll=1)
+_ACCELERATOR = Tuning(lanes=2**18, tile=2**20, shallow_tile=2**24, unroll=10)
+
+
+def device() -> Any:
+    """The device that computations go to by default."""
+    chosen = jax.config.jax_default_device
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)[0]
+    return chosen
+
+
+def on_cpu() -> bool:
+    return device().platform == "cpu"
+
+
+def tuning() -> Tuning:
+    return _CPU if on_cpu() else _ACCELERATOR
+
+
+def memory_bytes() -> int:
+    """The capacity of the default device. CPU devices all share the host's."""
+    return (device().memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+
+
+def global_sum(tree: Any, axis_name: AxisName) -> Any:
+    return lax.psum(tree, axis_name) if axis_name else tree
+
+
+def global_max(array: jax.Array, axis_name: AxisName) -> jax.Array:
+    return lax.pmax(array, axis_name) if axis_name else array
+
+
+def even_split(total: int, most: int) -> tuple[int, int]:
+    """The fewest equal parts of at most `most` that cover `total`, as (count, size)."""
+    count = -(-total // max(most, 1))
+    return count, -(-total // count)

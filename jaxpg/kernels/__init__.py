@@ -1,0 +1,1 @@
+"""The fused GPU forms of the stages, written in Pallas for Mosaic GPU."""

@@ -1,0 +1,77 @@
+"""Running statistics that standardise observations and scale rewards."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, ArrayLike, PyTree
+
+from jaxpg import returns
+from jaxpg.compute.hardware import AxisName, global_sum
+from jaxpg.returns import Mask, Steps
+
+# The first update sees raw values, and a rare feature has a tiny deviation. This bounds both.
+_LIMIT = 10.0
+
+
+class RunningMoments(struct.PyTreeNode):
+    count: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def start(cls, shape: tuple[int, ...] = ()) -> "RunningMoments":
+        return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
+
+    def updated(self, values: Array, mask: Mask, axis_name: AxisName) -> "RunningMoments":
+        """With the steps inside `mask` added, by the pairwise rule that avoids cancellation."""
+        inside = mask.reshape(mask.shape + (1,) * self.mean.ndim)
+        sums = jnp.where(inside, values - self.mean, 0).sum((0, 1)), mask.sum(dtype=float)
+        total, added = global_sum(sums, axis_name)
+        shift, count = total / added, self.count + added
+        deviations = jnp.where(inside, values - (self.mean + shift), 0)
+        squares = global_sum((deviations**2).sum((0, 1)), axis_name)
+        old = self.count / count
+        variance = old * self.variance + squares / count + old * (1 - old) * shift**2
+        return RunningMoments(count, self.mean + shift * added / count, variance)
+
+
+def _is_float(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
+def start_observations(shapes: PyTree) -> list[RunningMoments | None]:
+    """Statistics for each leaf of an observation. Integers are labels, and are left alone."""
+    leaves = jax.tree.leaves(shapes)
+    return [RunningMoments.start(leaf.shape) if _is_float(leaf) else None for leaf in leaves]
+
+
+def update_observations(
+    statistics: list[RunningMoments | None], observations: PyTree, mask: Mask, axis_name: AxisName
+) -> list[RunningMoments | None]:
+    pairs = zip(statistics, jax.tree.leaves(observations), strict=True)
+    return [moments and moments.updated(leaf, mask, axis_name) for moments, leaf in pairs]
+
+
+def normalize(statistics: list[RunningMoments | None], observation: PyTree) -> PyTree:
+    def standardized(moments: RunningMoments | None, leaf: Array) -> Array:
+        if moments is None:
+            return leaf
+        scaled = (leaf - moments.mean) * jax.lax.rsqrt(moments.variance + 1e-8)
+        return jnp.clip(scaled, -_LIMIT, _LIMIT)
+
+    leaves, structure = jax.tree.flatten(observation)
+    return structure.unflatten(map(standardized, statistics, leaves))
+
+
+def scale(statistics: RunningMoments, reward: Steps) -> Steps:
+    """Divide by the root mean square: unlike the deviation, it is not zero for equal returns."""
+    return reward * jax.lax.rsqrt(statistics.variance + statistics.mean**2 + 1e-16)
+
+
+def discounted_so_far(reward: Steps, ended: Mask, gamma: ArrayLike, carried: Array) -> Steps:
+    """At each step, the discounted sum of its episode's rewards up to it."""
+    discount = jnp.where(jnp.roll(ended, 1, axis=0), 0, gamma)
+    terms = reward.at[0].add(gamma * carried)
+    return returns.discounted_sums(terms[::-1], discount[::-1])[::-1]

@@ -1,0 +1,105 @@
+"""The built-in network, and the one way in which any policy or critic is called."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from gymnax.environments import spaces
+from jaxtyping import Array, Float, PyTree
+
+from jaxpg.compute import thin
+from jaxpg.distributions import Categorical, Distribution, Gaussian
+
+_ACTIVATIONS = {"relu": nn.relu, "tanh": nn.tanh}
+
+
+class Network(Protocol):
+    """What the stages need of a policy or critic. Every Linen module has it."""
+
+    def apply(self, params: Any, observation: Any, /) -> Any: ...
+
+
+def _uniform(bound: float) -> nn.initializers.Initializer:
+    return lambda key, shape, dtype=float: jax.random.uniform(key, shape, dtype, -bound, bound)
+
+
+class MLP(nn.Module):
+    """A multilayer perceptron on one observation: an array, an integer, or a pytree of them.
+
+    It returns `outputs` numbers. With `initial_std`, they are the mean of a `Gaussian` whose
+    deviation is learned, and is the same in every state.
+    """
+
+    outputs: int
+    hidden: tuple[int, ...] = (128,)
+    activation: str = "relu"
+    weight_init: str = "lecun"
+    initial_std: float | None = None
+    categories: tuple[int, ...] = ()  # per observation leaf: its one-hot size, or 0 for none
+
+    @nn.nowrap
+    def features(self, observation: PyTree) -> Float[Array, " feature"]:
+        leaves = jax.tree.leaves(observation)
+        sizes = self.categories or (0,) * len(leaves)
+        parts = [
+            (jax.nn.one_hot(leaf, size) if size else jnp.asarray(leaf)).ravel()
+            for leaf, size in zip(leaves, sizes, strict=True)
+        ]
+        return jnp.concatenate(parts, dtype=jnp.result_type(*parts, jnp.float32))
+
+    @nn.nowrap
+    def _dense(self, inputs: Array, width: int, kernel_init: nn.initializers.Initializer) -> Array:
+        if self.weight_init == "uniform":
+            uniform = _uniform(len(inputs) ** -0.5)
+            return nn.Dense(width, kernel_init=uniform, bias_init=uniform)(inputs)
+        return nn.Dense(width, kernel_init=kernel_init)(inputs)
+
+    @nn.compact
+    def __call__(self, observation: PyTree) -> Array | Gaussian:
+        x = self.features(observation)
+        for width in self.hidden:
+            x = _ACTIVATIONS[self.activation](self._dense(x, width, nn.initializers.lecun_normal()))
+        # A small last layer starts the policy near uniform, so that it explores.
+        x = self._dense(x, self.outputs, nn.initializers.normal(0.01))
+        if self.initial_std is None:
+            return x
+        start = jnp.log(self.initial_std)
+        return Gaussian(x, self.param("log_std", lambda _: jnp.full(x.shape, start, jnp.float32)))
+
+
+def categories(space: Any) -> PyTree:
+    """Per leaf of an observation space: the size of a `Discrete`, and otherwise 0."""
+    if isinstance(space, spaces.Dict):
+        return {name: categories(part) for name, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return [categories(part) for part in space.spaces]
+    return int(space.n) if isinstance(space, spaces.Discrete) else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessed:
+    """A network that sees each observation through `preprocess`."""
+
+    network: Network
+    preprocess: Callable[[PyTree], PyTree]
+
+    def apply(self, params: PyTree, observation: PyTree) -> Any:
+        return self.network.apply(params, self.preprocess(observation))
+
+
+def distribution(policy: Network, params: PyTree, observation: PyTree) -> Distribution:
+    """The policy's distribution for one observation."""
+    output = thin.with_thin_layers(policy.apply, params, observation)
+    return output if isinstance(output, Categorical | Gaussian) else Categorical(output)
+
+
+def value(critic: Network, params: PyTree, observation: PyTree) -> Float[Array, ""]:
+    """The critic's estimate for one observation."""
+    output = thin.with_thin_layers(critic.apply, params, observation)
+    if getattr(output, "shape", None) not in ((), (1,)):
+        found = getattr(output, "shape", type(output).__name__)
+        raise ValueError(f"critic must return one number, of shape () or (1,), not {found}")
+    return output.reshape(())

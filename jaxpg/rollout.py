@@ -1,0 +1,245 @@
+"""Stage one: a policy plays a batch of environments.
+
+Every environment's randomness comes from its own index in the whole batch, so results do not
+depend on how the batch is split into blocks or across devices.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+from jaxtyping import Array, Bool, Float, PyTree
+
+from jaxpg import checks, policies, shallow
+from jaxpg.compute import batching, hardware, program
+from jaxpg.distributions import Distribution
+from jaxpg.envs import Task, as_task
+from jaxpg.policies import Network
+
+# Whole episodes draw their randomness, and look whether all have ended, once per block of steps.
+BLOCK_STEPS = 20
+
+
+class Trajectory(struct.PyTreeNode):
+    """A batch of play, time first and environment second. Rollouts fill padding with zeros."""
+
+    observation: PyTree
+    action: Array  # as drawn, before any clipping
+    reward: Float[Array, "time env"]
+    mask: Bool[Array, "time env"]  # the steps inside episodes
+    distribution: Distribution | None = None  # what each action was drawn from
+    # Only rollouts that run on across episodes have these:
+    terminated: Bool[Array, "time env"] | None = None
+    truncated: Bool[Array, "time env"] | None = None
+    next_observation: PyTree = None  # before any reset
+
+
+class Position(NamedTuple):
+    """Where environments stand between two steps."""
+
+    observation: PyTree
+    state: PyTree
+    alive: Array
+
+
+class Player:
+    """How one environment is started and stepped. Every rollout, on any backend, is made of it."""
+
+    def __init__(
+        self,
+        task: Task,
+        policy: Network,
+        params: PyTree,
+        *,
+        restart: bool = False,
+        greedy: bool = False,
+    ) -> None:
+        self.task, self.restart, self.greedy = task, restart, greedy
+        self.distribution: Callable[[PyTree], Distribution]
+        if shallow.obstacle(policy, params):
+            self.distribution = lambda seen: policies.distribution(policy, params, seen)
+        else:
+            network, features = shallow.Shallow.pack(params), shallow.features(policy)
+            self.distribution = lambda seen: network.distribution(network.outputs(features(seen)))
+        observation, state = task.shapes
+        self.distribution_shape = jax.eval_shape(self.distribution, observation)
+        self._draw, self._finish = program.split_at_key(
+            lambda key, state, action: task.step(key, state, action, restart),
+            jax.eval_shape(jax.random.key, 0),
+            state,
+            task.action_shape,
+        )
+
+    def draw(self, env_key: Array, block: Any, steps: int) -> PyTree:
+        """All the randomness of one block of steps, time first: the policy's and the physics'."""
+        noise_key, step_key = jax.random.split(jax.random.fold_in(env_key, block + 1))
+        noise = self.distribution_shape.noise(noise_key, (steps,))
+        return noise, jax.vmap(self._draw)(jax.random.split(step_key, steps))
+
+    def advance(
+        self, position: Position, distribution: Distribution, draws: PyTree
+    ) -> tuple[Position, Trajectory]:
+        noise, physics_draws = draws
+        action = distribution.mode() if self.greedy else distribution.from_noise(noise)
+        action = action.astype(self.task.action_shape.dtype)
+        outcome = self._finish(physics_draws, position.state, action)
+        step = Trajectory(position.observation, action, outcome.reward, position.alive, distribution)
+        if self.restart:
+            return Position(outcome.observation, outcome.state, position.alive), step.replace(
+                terminated=outcome.terminated,
+                truncated=outcome.truncated,
+                next_observation=outcome.final_observation,
+            )
+        # gymnax's flags can fall back to false after an episode's end, so ours latches.
+        alive = position.alive & ~(outcome.terminated | outcome.truncated)
+        step = jax.tree.map(lambda x: jnp.where(position.alive, x, jnp.zeros_like(x)), step)
+        return Position(outcome.observation, outcome.state, alive), step
+
+    def play(
+        self, positions: Position, env_keys: Array, block: Any, steps: int
+    ) -> tuple[Position, Trajectory]:
+        """One block of steps for a batch of environments."""
+
+        def step(position: Position, draws: PyTree) -> tuple[Position, Trajectory]:
+            return self.advance(position, self.distribution(position.observation), draws)
+
+        draws = jax.vmap(lambda key: self.draw(key, block, steps), out_axes=1)(env_keys)
+        return lax.scan(jax.vmap(step), positions, draws, unroll=hardware.tuning().unroll)
+
+
+def env_keys(key: Array, first_env: Any, num_envs: int) -> Array:
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, first_env + jnp.arange(num_envs))
+
+
+def start(task: Task, keys: Array) -> Position:
+    """Fresh episodes, one for each of `env_keys`."""
+    observation, state = jax.vmap(lambda key: task.reset(jax.random.fold_in(key, 0)))(keys)
+    return Position(observation, state, jnp.ones(len(keys), bool))
+
+
+def _write(buffer: Array, block: Array, *corner: Any) -> Array:
+    corner = tuple(jnp.asarray(i, jnp.int32) for i in (*corner, *[0] * (buffer.ndim - len(corner))))
+    return lax.dynamic_update_slice(buffer, block, corner, allow_negative_indices=False)
+
+
+def _fold_episodes(
+    player: Player,
+    key: Array,
+    envs: tuple[Any, int],
+    limit: Any,
+    block_steps: int,
+    initial: Callable[[], Any],
+    absorb: Callable[[Any, Trajectory, Array, Array], Any],
+) -> Any:
+    """Fold `absorb(total, block, first_step, first_env)` over the blocks of whole episodes."""
+    first_env, num_envs = envs
+    lanes = hardware.tuning().lanes
+    groups, width = hardware.even_split(num_envs, lanes)
+
+    def play_group(group: Any, total: Any) -> Any:
+        # The last group may overlap the one before, and then repeats some episodes exactly.
+        first = jnp.minimum(group * width, num_envs - width)
+        keys = env_keys(key, first_env + first, width)
+
+        def unfinished(carry: tuple[Array, Position, Any]) -> Array:
+            block, positions, _ = carry
+            return batching.in_any_member(positions.alive.any() & (block * block_steps < limit))
+
+        def play_block(carry: tuple[Array, Position, Any]) -> tuple[Array, Position, Any]:
+            block, positions, total = carry
+            positions, steps = player.play(positions, keys, block, block_steps)
+            return block + 1, positions, absorb(total, steps, block * block_steps, first)
+
+        carry = jnp.int32(0), start(player.task, keys), total
+        return lax.while_loop(unfinished, play_block, carry)[2]
+
+    def play_all() -> Any:
+        return lax.fori_loop(0, groups, play_group, initial())
+
+    return batching.in_groups(play_all, lanes // width, constant=True)
+
+
+def episodes(
+    env: Any,
+    policy: Network,
+    params: PyTree,
+    key: Array,
+    num_envs: int,
+    *,
+    horizon: int | None = None,
+    env_params: Any = None,
+    first_env: Any = 0,
+) -> Trajectory:
+    """One whole episode in each of `num_envs` environments, cut at `horizon` steps.
+
+    `first_env` is this part's offset when a batch is split across devices. The result is a
+    constant: no derivative flows through it.
+    """
+    task = as_task(env, env_params)
+    horizon, num_envs = task.horizon(horizon), checks.count("num_envs", num_envs)
+    player = Player(task, policy, params)
+    blocks, block_steps = hardware.even_split(horizon, BLOCK_STEPS)
+    reward, mask = (jax.ShapeDtypeStruct((), jnp.result_type(kind)) for kind in (float, bool))
+    step = Trajectory(task.shapes[0], task.action_shape, reward, mask, player.distribution_shape)
+
+    def empty() -> Trajectory:
+        size = blocks * block_steps, num_envs
+        return jax.tree.map(lambda x: jnp.zeros(size + x.shape, x.dtype), step)
+
+    def record(buffers: Trajectory, steps: Trajectory, time: Array, first: Array) -> Trajectory:
+        return jax.tree.map(lambda buffer, x: _write(buffer, x, time, first), buffers, steps)
+
+    envs = first_env, num_envs
+    padded = _fold_episodes(player, key, envs, horizon, block_steps, empty, record)
+    return jax.tree.map(lambda x: x[:horizon], padded)
+
+
+def episode_returns(
+    env: Any,
+    policy: Network,
+    params: PyTree,
+    key: Array,
+    num_episodes: int,
+    *,
+    greedy: bool = False,
+    env_params: Any = None,
+    first_env: Any = 0,
+) -> Float[Array, " episode"]:
+    """The undiscounted returns of fresh episodes, each played to the environment's own limit."""
+    task = as_task(env, env_params)
+    num_episodes = checks.count("num_episodes", num_episodes)
+
+    def add(totals: Array, steps: Trajectory, time: Array, first: Array) -> Array:
+        in_limit = (time + jnp.arange(BLOCK_STEPS) < task.limit)[:, None]
+        earned = jnp.where(in_limit, steps.reward, 0).sum(0)
+        before = jnp.where(time == 0, 0, lax.dynamic_slice_in_dim(totals, first, len(earned)))
+        return _write(totals, before + earned, first)
+
+    player, envs = Player(task, policy, params, greedy=greedy), (first_env, num_episodes)
+    return _fold_episodes(
+        player, key, envs, task.limit, BLOCK_STEPS, lambda: jnp.zeros(num_episodes), add
+    )
+
+
+def segment(
+    env: Any,
+    policy: Network,
+    params: PyTree,
+    key: Array,
+    positions: Position,
+    steps: int,
+    *,
+    env_params: Any = None,
+    first_env: Any = 0,
+) -> tuple[Position, Trajectory]:
+    """`steps` more steps from `positions` (see `start`). An episode that ends is restarted."""
+    player = Player(as_task(env, env_params), policy, params, restart=True)
+    num_envs, steps = len(positions.alive), checks.count("rollout_steps", steps)
+
+    def play() -> tuple[Position, Trajectory]:
+        return player.play(positions, env_keys(key, first_env, num_envs), 0, steps)
+
+    return batching.in_groups(play, hardware.tuning().lanes // num_envs, constant=True)

@@ -1,0 +1,127 @@
+"""The closed form of a small policy with one hidden ReLU layer.
+
+With x the features (and a 1), d the cotangent of the outputs, and g the 0/1 gate of each hidden
+unit, every parameter's gradient follows from the sum over samples of d * x * g. No activation
+is stored, and the outputs that the rollout computed are not computed again.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+from jaxtyping import Array, Float, PyTree
+
+from jaxpg.compute import hardware, thin
+from jaxpg.distributions import Categorical, Distribution, Gaussian
+from jaxpg.policies import MLP, Network, Preprocessed
+
+# The work per sample grows with outputs * (features + 1); past this, autodiff is as fast.
+_MOST_MOMENTS = 32
+_CPU_CHUNK = 256
+
+Moments = Float[Array, "output feature+1 hidden"]
+
+
+class Shallow(struct.PyTreeNode):
+    """An MLP's weights, packed. Discrete outputs are logits less the first, which saves one."""
+
+    inner: Float[Array, "feature+1 hidden"]  # the last row is the bias
+    outer: Float[Array, "hidden output"]
+    bias: Float[Array, " output"]
+    log_std: Float[Array, " output"] | None
+
+    @classmethod
+    def pack(cls, params: PyTree) -> "Shallow":
+        layers = params["params"]
+        first, last = layers["Dense_0"], layers["Dense_1"]
+        inner = jnp.concatenate([first["kernel"], first["bias"][None]])
+        outer, bias = last["kernel"], last["bias"]
+        if "log_std" in layers:
+            return cls(inner, outer, bias, layers["log_std"])
+        return cls(inner, outer[:, 1:] - outer[:, :1], bias[1:] - bias[0], None)
+
+    def outputs(self, features: Float[Array, " feature"]) -> Float[Array, " output"]:
+        return thin.to_few(jnp.maximum(_before_relu(self.inner, features), 0), self.outer) + self.bias
+
+    def distribution(self, outputs: Float[Array, "*batch output"]) -> Distribution:
+        if self.log_std is not None:
+            return Gaussian(outputs, self.log_std)
+        return Categorical(jnp.concatenate([jnp.zeros_like(outputs[..., :1]), outputs], -1))
+
+    def recall(self, features: Array, played: Distribution) -> Float[Array, " output"]:
+        """`outputs(features)`, read back from the distribution that these weights played."""
+        if isinstance(played, Gaussian):
+            return _known_outputs(self, features, played.mean)
+        return _known_outputs(self, features, played.logits[1:] - played.logits[0])
+
+    def gradient(self, moments: Moments, bias: Array, log_std: Array | None) -> "Shallow":
+        inner = (moments * self.outer.T[:, None]).sum(0)
+        return Shallow(inner, (moments * self.inner).sum(1).T, bias, log_std)
+
+
+@jax.custom_jvp
+def _known_outputs(network: Shallow, features: Array, known: Array) -> Array:
+    return known
+
+
+@_known_outputs.defjvp
+def _known_outputs_jvp(primals: Any, tangents: Any) -> Any:
+    # To a meta-gradient, the outputs still depend on the weights.
+    return jax.jvp(Shallow.outputs, primals[:2], tangents[:2])
+
+
+def _before_relu(inner: Array, features: Array) -> Array:
+    return thin.from_few(features, inner[:-1]) + inner[-1]
+
+
+def obstacle(policy: Network, params: PyTree) -> str | None:
+    """Why the closed form does not apply to this policy, or None if it does."""
+    mlp = policy.network if isinstance(policy, Preprocessed) else policy
+    if type(mlp) is not MLP:
+        return "the policy is not the built-in MLP"
+    if len(mlp.hidden) != 1 or mlp.activation != "relu":
+        return "the policy does not have exactly one hidden layer of ReLU units"
+    inputs = params["params"]["Dense_0"]["kernel"].shape[0]
+    outputs = mlp.outputs - (mlp.initial_std is None)
+    if not 0 < outputs * (inputs + 1) <= _MOST_MOMENTS:
+        return f"the policy's {inputs} inputs and {mlp.outputs} outputs are outside the small range"
+    return None
+
+
+def features(policy: Any) -> Callable[[PyTree], Float[Array, " feature"]]:
+    """The function from an observation to the first layer's inputs."""
+    if isinstance(policy, Preprocessed):
+        return lambda observation: policy.network.features(policy.preprocess(observation))
+    return policy.features
+
+
+def gated_moments(
+    inner: Float[Array, "feature+1 hidden"],
+    features: Float[Array, "sample feature"],
+    cotangents: Float[Array, "sample output"],
+) -> Moments:
+    def moments(features: Array, cotangents: Array) -> Array:
+        """For a chunk whose samples lie along the last axis."""
+        gates = jax.vmap(_before_relu, (None, 1))(inner, features) > 0
+        terms = [term for d in cotangents for term in (*(d * features), d)]
+        if hardware.on_cpu():
+            return jnp.stack(terms) @ gates.astype(features.dtype)
+        return jnp.stack([jnp.where(gates, term[:, None], 0).sum(0) for term in terms])
+
+    shape = (cotangents.shape[1], *inner.shape)
+    if not hardware.on_cpu():
+        return moments(features.T, cotangents.T).reshape(shape)
+    count, size = hardware.even_split(len(features), _CPU_CHUNK)
+
+    def chunks(x: Array) -> Array:
+        padded = jnp.pad(x, ((0, count * size - len(x)), (0, 0)))
+        return padded.reshape(count, size, -1).swapaxes(1, 2)
+
+    def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + moments(*chunk).reshape(shape), None
+
+    zeros = jnp.zeros(shape, jnp.result_type(features, cotangents))
+    return lax.scan(add, zeros, (chunks(features), chunks(cotangents)))[0]
