@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from jaxpg.policies import MLP
     from jaxpg.presets import preset
     from jaxpg.rollout import Trajectory
+    from jaxpg.runs import load, save
+    from jaxpg.sweeps import sweep
 
 __all__ = [
     "MLP",
@@ -29,11 +31,14 @@ __all__ = [
     "a2c",
     "games",
     "gradient",
+    "load",
     "ppo",
     "preset",
     "reinforce",
     "returns",
     "rollout",
+    "save",
+    "sweep",
 ]
 
 _HOMES = {
@@ -45,9 +50,12 @@ _HOMES = {
     "State": "algorithms.interface",
     "Trajectory": "rollout",
     "a2c": "algorithms.a2c",
+    "load": "runs",
     "ppo": "algorithms.ppo",
     "preset": "presets",
     "reinforce": "algorithms.reinforce",
+    "save": "runs",
+    "sweep": "sweeps",
 }
 
 

@@ -6,6 +6,7 @@ lets rollouts draw many steps' noise at once, and gives every backend the same r
 
 import itertools
 import math
+from collections.abc import Iterable
 from functools import reduce
 
 import jax
@@ -18,10 +19,20 @@ from jaxtyping import Array, ArrayLike, Float, Int
 _FEW_ACTIONS = 8
 
 
-def _fold(operation: jnp.ufunc, values: Array) -> Array:
-    if values.shape[-1] > _FEW_ACTIONS:
-        return operation.reduce(values, axis=-1)
-    return reduce(operation, jnp.unstack(values, axis=-1))
+def _parts(values: Array) -> list[Array]:
+    """`values` cut along its last axis, which is kept: into single entries if they are few."""
+    size = values.shape[-1]
+    return [values] if size > _FEW_ACTIONS else [values[..., i : i + 1] for i in range(size)]
+
+
+def _fold(operation: jnp.ufunc, parts: Iterable[Array]) -> Array:
+    """Reduce the last axis of `_parts` to length one."""
+    single = (x if x.shape[-1] == 1 else operation.reduce(x, -1, keepdims=True) for x in parts)
+    return reduce(operation, single)
+
+
+def _sum(parts: Iterable[Array]) -> Array:
+    return _fold(jnp.add, parts).squeeze(-1)
 
 
 class Categorical(struct.PyTreeNode):
@@ -29,29 +40,32 @@ class Categorical(struct.PyTreeNode):
 
     logits: Float[Array, "*batch action"]
 
-    def _shifted(self) -> Array:
+    def _softmax(self) -> tuple[list[Array], list[Array], Array]:
+        """In `_parts`: the logits less their maximum and their exponentials; and the total."""
         logits = jnp.asarray(self.logits)
-        logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
-        return logits - _fold(jnp.maximum, lax.stop_gradient(logits))[..., None]
-
-    def log_probs(self) -> Float[Array, "*batch action"]:
-        shifted = self._shifted()
-        return shifted - jnp.log(_fold(jnp.add, jnp.exp(shifted)))[..., None]
+        parts = _parts(logits.astype(jnp.promote_types(logits.dtype, jnp.float32)))
+        highest = _fold(jnp.maximum, lax.stop_gradient(parts))
+        shifted = [part - highest for part in parts]
+        odds = [jnp.exp(part) for part in shifted]
+        return shifted, odds, _fold(jnp.add, odds)
 
     def probs(self) -> Float[Array, "*batch action"]:
-        odds = jnp.exp(self._shifted())
-        return odds / _fold(jnp.add, odds)[..., None]
+        _, odds, total = self._softmax()
+        return jnp.concatenate(odds, -1) / total
 
     def log_prob(self, action: Int[ArrayLike, "..."]) -> Float[Array, "..."]:
-        log_probs, action = self.log_probs(), jnp.asarray(action)
-        if log_probs.ndim == 1 and len(log_probs) > _FEW_ACTIONS:
-            return log_probs[action]
-        chosen = action[..., None] == jnp.arange(log_probs.shape[-1])
-        return _fold(jnp.add, jnp.where(chosen, log_probs, 0))
+        (shifted, _, total), action = self._softmax(), jnp.asarray(action)
+        if shifted[0].ndim == 1 and len(shifted[0]) > 1:
+            return shifted[0][action] - jnp.log(total[0])
+        numbers = _parts(jnp.arange(jnp.shape(self.logits)[-1]))
+        pairs = zip(numbers, shifted, strict=True)
+        chosen = _sum(jnp.where(action[..., None] == number, part, 0) for number, part in pairs)
+        return chosen - jnp.log(total.squeeze(-1))
 
     def entropy(self) -> Float[Array, "*batch"]:
-        probs = self.probs()
-        return -_fold(jnp.add, probs * jnp.where(probs > 0, self.log_probs(), 0))
+        shifted, odds, total = self._softmax()
+        pairs, total = zip(odds, shifted, strict=True), total.squeeze(-1)
+        return jnp.log(total) - _sum(x * jnp.where(x > 0, part, 0) for x, part in pairs) / total
 
     def mode(self) -> Int[Array, "*batch"]:
         return jnp.argmax(jnp.asarray(self.logits), axis=-1).astype(jnp.int32)
@@ -61,14 +75,14 @@ class Categorical(struct.PyTreeNode):
         return self.from_noise(self.noise(key, shape))
 
     def noise(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        return jax.random.uniform(key, shape + self.logits.shape[:-1], jnp.float32)
+        return jax.random.uniform(key, shape + jnp.shape(self.logits)[:-1], jnp.float32)
 
     def from_noise(self, noise: Array) -> Int[Array, "..."]:
         """Invert the cumulative distribution at uniform `noise`."""
-        odds = jnp.exp(self._shifted())
-        if odds.shape[-1] <= _FEW_ACTIONS:
-            *edges, total = itertools.accumulate(odds[..., i] for i in range(odds.shape[-1]))
-            point = noise * total
+        _, odds, total = self._softmax()
+        if odds[0].shape[-1] == 1:
+            point = noise * total.squeeze(-1)
+            edges = itertools.accumulate(part.squeeze(-1) for part in odds[:-1])
             passed = ((edge <= point).astype(jnp.int32) for edge in edges)
             return sum(passed, jnp.zeros(point.shape, jnp.int32))
 
@@ -79,7 +93,7 @@ class Categorical(struct.PyTreeNode):
             # A parallel sum can round a sliver of probability onto an action that has none.
             return jnp.where(odds[action] > 0, action, odds.argmax()).astype(jnp.int32)
 
-        return jnp.vectorize(search, signature="(a),()->()")(odds, noise)
+        return jnp.vectorize(search, signature="(a),()->()")(odds[0], noise)
 
 
 class Gaussian(struct.PyTreeNode):
@@ -96,11 +110,11 @@ class Gaussian(struct.PyTreeNode):
                 f"{self.mean.shape[-1]} dimensions"
             )
         distance = (action - self.mean) * jnp.exp(-self.log_std)
-        return _fold(jnp.add, -0.5 * distance**2 - self.log_std - 0.5 * math.log(2 * math.pi))
+        return _sum(_parts(-0.5 * distance**2 - self.log_std - 0.5 * math.log(2 * math.pi)))
 
     def entropy(self) -> Float[Array, "*batch"]:
         each = self.log_std + 0.5 * math.log(2 * math.pi * math.e)
-        return _fold(jnp.add, jnp.broadcast_to(each, self.mean.shape))
+        return _sum(_parts(jnp.broadcast_to(each, self.mean.shape)))
 
     def mode(self) -> Float[Array, "*batch action"]:
         return self.mean

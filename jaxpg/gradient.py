@@ -1,6 +1,7 @@
 """Stage three: weighted log-probabilities become a gradient."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -42,6 +43,24 @@ def clipped_objective(
     return _with_bonus(value, distribution, entropy_coef)
 
 
+def _gradient_and_sum(
+    function: Callable[[PyTree, PyTree], tuple[Array, Any]],
+    params: PyTree,
+    samples: PyTree,
+    mask: Bool[Array, "time env"] | None,
+) -> tuple[PyTree, Array]:
+    """Over steps: the summed gradient of `function`'s first result, and the sum of its second."""
+
+    def of_tile(picked: PyTree, valid: Array) -> tuple[PyTree, Array]:
+        def totals(params: PyTree) -> tuple[Array, ...]:
+            results = jax.vmap(function, (None, 0))(params, picked)
+            return tuple(jnp.where(valid, result, 0).sum() for result in results)
+
+        return jax.grad(totals, has_aux=True)(params)
+
+    return tiles.sum_steps(of_tile, (params, 0.0), samples, mask, hardware.tuning().tile)
+
+
 def summed_gradient(
     function: Callable[[PyTree, PyTree], Array],
     params: PyTree,
@@ -53,42 +72,82 @@ def summed_gradient(
     `samples` is a pytree of (time, env, ...) arrays, and `function` sees one step of one
     environment. Memory does not grow with the batch, and padding is never read.
     """
-
-    def of_tile(picked: PyTree, valid: Array) -> PyTree:
-        def total(params: PyTree) -> Array:
-            return jnp.where(valid, jax.vmap(function, (None, 0))(params, picked), 0).sum()
-
-        return jax.grad(total)(params)
-
-    return tiles.sum_steps(of_tile, params, samples, mask, hardware.tuning().tile)
+    return _gradient_and_sum(lambda *args: (function(*args), 0.0), params, samples, mask)[0]
 
 
-def _shallow_gradient(
+def _closed_form(
     policy: Network,
     network: Shallow,
     samples: tuple[Any, ...],
     valid: Array,
     entropy_coef: ArrayLike,
     gated_moments: Callable[..., shallow.Moments],
-) -> Shallow:
-    """The closed form, for samples with the leading axes of `valid`."""
+) -> tuple[Shallow, Array]:
+    """The summed gradient and entropy of samples that have the leading axes of `valid`."""
 
-    def cotangents(observation: PyTree, action: Array, weight: Array, played: Distribution) -> Any:
-        def of_outputs(outputs: Array, log_std: Array | None) -> Array:
+    def of_sample(sample: tuple[Any, ...], valid: Array) -> Any:
+        observation, action, weight, played = sample
+
+        def of_outputs(outputs: Array, log_std: Array | None) -> tuple[Array, Array]:
             distribution = network.replace(log_std=log_std).distribution(outputs)
-            return objective(distribution, action, weight, entropy_coef)
+            return objective(distribution, action, weight, entropy_coef), distribution.entropy()
 
         features = shallow.features(policy)(observation)
         outputs = network.recall(features, played)
-        return features, jax.grad(of_outputs, (0, 1))(outputs, network.log_std)
+        parts = jax.grad(of_outputs, (0, 1), has_aux=True)(outputs, network.log_std)
+        return features, jax.tree.map(lambda x: jnp.where(valid, x, 0), parts)
 
-    each: Callable[..., Any] = cotangents
+    each: Callable[..., Any] = of_sample
     for _ in valid.shape:
         each = jax.vmap(each)
-    features, parts = each(*samples)
-    parts = jax.tree.map(lambda x: jnp.where(valid[..., None], x, 0), parts)
-    bias, log_std = jax.tree.map(lambda x: x.sum(tuple(range(valid.ndim))), parts)
-    return network.gradient(gated_moments(network.inner, features, parts[0]), bias, log_std)
+    features, parts = each(samples, valid)
+    (bias, log_std), entropy = jax.tree.map(lambda x: x.sum(tuple(range(valid.ndim))), parts)
+    moments = gated_moments(network.inner, features, parts[0][0])
+    packed = network.gradient(moments, bias, log_std)
+    return jax.tree.map(lambda x, like: x.astype(like.dtype), packed, network), entropy
+
+
+def gradient_and_entropy(
+    policy: Network,
+    params: PyTree,
+    trajectory: Trajectory,
+    weights: Float[Array, "time env"],
+    *,
+    entropy_coef: ArrayLike = 0.0,
+    on_policy: bool = False,
+    moments_kernel: Callable[..., shallow.Moments] | None = None,
+) -> tuple[PyTree, Float[Array, ""]]:
+    """`policy_gradient`, and from the same pass the policy's entropy, summed over steps.
+
+    A `moments_kernel` takes over the one heavy sum of the closed form.
+    """
+    mask = trajectory.mask
+    if weights.shape != mask.shape:
+        raise ValueError(f"weights have shape {weights.shape}, but the mask has {mask.shape}")
+    samples = trajectory.observation, trajectory.action, weights
+
+    if not on_policy or trajectory.distribution is None or shallow.obstacle(policy, params):
+
+        def of_step(params: PyTree, sample: tuple[Any, ...]) -> tuple[Array, Array]:
+            observation, action, weight = sample
+            distribution = policies.distribution(policy, params, observation)
+            return objective(distribution, action, weight, entropy_coef), distribution.entropy()
+
+        total, entropy = _gradient_and_sum(of_step, params, samples, mask)
+    else:
+        network, unpack = jax.vjp(Shallow.pack, params)
+        played = (*samples, trajectory.distribution)
+
+        def of_tile(picked: Any, valid: Array, moments: Any = shallow.gated_moments) -> Any:
+            return _closed_form(policy, network, picked, valid, entropy_coef, moments)
+
+        if moments_kernel:
+            packed, entropy = of_tile(played, mask, partial(moments_kernel, mask=mask))
+        else:
+            tile = hardware.tuning().shallow_tile
+            packed, entropy = tiles.sum_steps(of_tile, (network, 0.0), played, mask, tile)
+        (total,) = unpack(packed)
+    return jax.tree.map(lambda x: x / mask.shape[1], total), entropy
 
 
 def policy_gradient(
@@ -99,42 +158,15 @@ def policy_gradient(
     *,
     entropy_coef: ArrayLike = 0.0,
     on_policy: bool = False,
-    moments_kernel: Callable[..., shallow.Moments] | None = None,
 ) -> PyTree:
     """The direction of ascent: the mean over environments of the sum over steps of `objective`.
 
     `on_policy=True` promises that `params` played `trajectory`, so that its recorded
-    distributions may be reused. The built-in MLP with one hidden layer then has a closed form,
-    whose one heavy sum a `moments_kernel` can take over.
+    distributions may be reused. The built-in MLP with one hidden layer then has a closed form.
     """
-    mask = trajectory.mask
-    if weights.shape != mask.shape:
-        raise ValueError(f"weights have shape {weights.shape}, but the mask has {mask.shape}")
-    samples = trajectory.observation, trajectory.action, weights
-
-    if not on_policy or trajectory.distribution is None or shallow.obstacle(policy, params):
-
-        def of_step(params: PyTree, sample: tuple[Any, ...]) -> Array:
-            observation, action, weight = sample
-            distribution = policies.distribution(policy, params, observation)
-            return objective(distribution, action, weight, entropy_coef)
-
-        total = summed_gradient(of_step, params, samples, mask)
-    else:
-        network, unpack = jax.vjp(Shallow.pack, params)
-        played = (*samples, trajectory.distribution)
-
-        def of_tile(picked: Any, valid: Array, moments: Any = shallow.gated_moments) -> Shallow:
-            packed = _shallow_gradient(policy, network, picked, valid, entropy_coef, moments)
-            return jax.tree.map(lambda x, like: x.astype(like.dtype), packed, network)
-
-        if moments_kernel:
-            packed = of_tile(played, mask, lambda *args: moments_kernel(*args, mask))
-        else:
-            tile = hardware.tuning().shallow_tile
-            packed = tiles.sum_steps(of_tile, network, played, mask, tile)
-        (total,) = unpack(packed)
-    return jax.tree.map(lambda x: x / mask.shape[1], total)
+    return gradient_and_entropy(
+        policy, params, trajectory, weights, entropy_coef=entropy_coef, on_policy=on_policy
+    )[0]
 
 
 def critic_gradient(

@@ -15,6 +15,9 @@ from jaxpg import checks
 RETURNS = ("to_go", "trajectory")
 BASELINES = ("leave_one_out", "value", "none")
 NORMALIZATIONS = ("none", "batch", "episode")
+# These shape the built-in network and the default optimiser, and no others.
+MLP_OPTIONS = ("hidden", "activation", "weight_init")
+OPTIMIZER_OPTIONS = ("learning_rate", "critic_learning_rate", "decay_updates", "max_grad_norm")
 
 
 class Declaration(NamedTuple):

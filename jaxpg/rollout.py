@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxpg import checks, policies, shallow
-from jaxpg.compute import batching, hardware, program
+from jaxpg.compute import batching, hardware, program, streams
 from jaxpg.distributions import Distribution
 from jaxpg.envs import Task, as_task
 from jaxpg.policies import Network
@@ -73,11 +73,12 @@ class Player:
             task.action_shape,
         )
 
-    def draw(self, env_key: Array, block: Any, steps: int) -> PyTree:
+    def draw(self, seed: Array, block: Any, steps: int) -> PyTree:
         """All the randomness of one block of steps, time first: the policy's and the physics'."""
-        noise_key, step_key = jax.random.split(jax.random.fold_in(env_key, block + 1))
-        noise = self.distribution_shape.noise(noise_key, (steps,))
-        return noise, jax.vmap(self._draw)(jax.random.split(step_key, steps))
+        # Philox is several times faster, but environments may need what only Threefry offers.
+        noise = self.distribution_shape.noise(streams.key(seed, block, "philox4x32"), (steps,))
+        step_numbers = 1 + block * steps + jnp.arange(steps)  # stream 0 is the reset's
+        return noise, jax.vmap(lambda n: self._draw(streams.key(seed, n)))(step_numbers)
 
     def advance(
         self, position: Position, distribution: Distribution, draws: PyTree
@@ -86,7 +87,9 @@ class Player:
         action = distribution.mode() if self.greedy else distribution.from_noise(noise)
         action = action.astype(self.task.action_shape.dtype)
         outcome = self._finish(physics_draws, position.state, action)
-        step = Trajectory(position.observation, action, outcome.reward, position.alive, distribution)
+        step = Trajectory(
+            position.observation, action, outcome.reward, position.alive, distribution
+        )
         if self.restart:
             return Position(outcome.observation, outcome.state, position.alive), step.replace(
                 terminated=outcome.terminated,
@@ -99,25 +102,28 @@ class Player:
         return Position(outcome.observation, outcome.state, alive), step
 
     def play(
-        self, positions: Position, env_keys: Array, block: Any, steps: int
+        self, positions: Position, seeds: Array, block: Any, steps: int
     ) -> tuple[Position, Trajectory]:
         """One block of steps for a batch of environments."""
 
         def step(position: Position, draws: PyTree) -> tuple[Position, Trajectory]:
             return self.advance(position, self.distribution(position.observation), draws)
 
-        draws = jax.vmap(lambda key: self.draw(key, block, steps), out_axes=1)(env_keys)
+        draws = jax.vmap(lambda seed: self.draw(seed, block, steps), out_axes=1)(seeds)
         return lax.scan(jax.vmap(step), positions, draws, unroll=hardware.tuning().unroll)
 
 
-def env_keys(key: Array, first_env: Any, num_envs: int) -> Array:
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, first_env + jnp.arange(num_envs))
+def start_seeded(task: Task, seeds: Array) -> Position:
+    observation, state = jax.vmap(lambda seed: task.reset(streams.key(seed, 0)))(seeds)
+    return Position(observation, state, jnp.ones(len(seeds), bool))
 
 
-def start(task: Task, keys: Array) -> Position:
-    """Fresh episodes, one for each of `env_keys`."""
-    observation, state = jax.vmap(lambda key: task.reset(jax.random.fold_in(key, 0)))(keys)
-    return Position(observation, state, jnp.ones(len(keys), bool))
+def start(
+    env: Any, key: Array, num_envs: int, *, env_params: Any = None, first_env: Any = 0
+) -> Position:
+    """Fresh episodes, for `segment` to play on from."""
+    seeds = streams.seeds(streams.root(key), first_env, checks.count("num_envs", num_envs))
+    return start_seeded(as_task(env, env_params), seeds)
 
 
 def _write(buffer: Array, block: Array, *corner: Any) -> Array:
@@ -136,13 +142,13 @@ def _fold_episodes(
 ) -> Any:
     """Fold `absorb(total, block, first_step, first_env)` over the blocks of whole episodes."""
     first_env, num_envs = envs
-    lanes = hardware.tuning().lanes
+    root, lanes = streams.root(key), hardware.tuning().lanes
     groups, width = hardware.even_split(num_envs, lanes)
 
     def play_group(group: Any, total: Any) -> Any:
         # The last group may overlap the one before, and then repeats some episodes exactly.
         first = jnp.minimum(group * width, num_envs - width)
-        keys = env_keys(key, first_env + first, width)
+        seeds = streams.seeds(root, first_env + first, width)
 
         def unfinished(carry: tuple[Array, Position, Any]) -> Array:
             block, positions, _ = carry
@@ -150,10 +156,10 @@ def _fold_episodes(
 
         def play_block(carry: tuple[Array, Position, Any]) -> tuple[Array, Position, Any]:
             block, positions, total = carry
-            positions, steps = player.play(positions, keys, block, block_steps)
+            positions, steps = player.play(positions, seeds, block, block_steps)
             return block + 1, positions, absorb(total, steps, block * block_steps, first)
 
-        carry = jnp.int32(0), start(player.task, keys), total
+        carry = jnp.int32(0), start_seeded(player.task, seeds), total
         return lax.while_loop(unfinished, play_block, carry)[2]
 
     def play_all() -> Any:
@@ -238,8 +244,9 @@ def segment(
     """`steps` more steps from `positions` (see `start`). An episode that ends is restarted."""
     player = Player(as_task(env, env_params), policy, params, restart=True)
     num_envs, steps = len(positions.alive), checks.count("rollout_steps", steps)
+    seeds = streams.seeds(streams.root(key), first_env, num_envs)
 
     def play() -> tuple[Position, Trajectory]:
-        return player.play(positions, env_keys(key, first_env, num_envs), 0, steps)
+        return player.play(positions, seeds, 0, steps)
 
     return batching.in_groups(play, hardware.tuning().lanes // num_envs, constant=True)

@@ -44,7 +44,9 @@ class Shallow(struct.PyTreeNode):
         return cls(inner, outer[:, 1:] - outer[:, :1], bias[1:] - bias[0], None)
 
     def outputs(self, features: Float[Array, " feature"]) -> Float[Array, " output"]:
-        return thin.to_few(jnp.maximum(_before_relu(self.inner, features), 0), self.outer) + self.bias
+        return (
+            thin.to_few(jnp.maximum(_before_relu(self.inner, features), 0), self.outer) + self.bias
+        )
 
     def distribution(self, outputs: Float[Array, "*batch output"]) -> Distribution:
         if self.log_std is not None:

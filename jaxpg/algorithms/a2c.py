@@ -20,7 +20,7 @@ def a2c(options: A2COptions) -> Algorithm:
     steps = options.rollout_steps
 
     def update(before: State, key: Array) -> tuple[State, Metrics]:
-        state, (trajectory, advantages, targets, ended) = collect(agent, options, before, key)
+        state, (trajectory, advantages, targets, totals) = collect(agent, options, before, key)
         direction = gradient.policy_gradient(
             agent.seeing(agent.policy, state),
             state.params,
@@ -37,6 +37,6 @@ def a2c(options: A2COptions) -> Algorithm:
             jax.tree.map(lambda x: x / steps, direction),
             jax.tree.map(lambda x: x / targets.size, critic_direction),
         )
-        return agent.conclude(before, state, trajectory, ended, learned)
+        return agent.conclude(before, state, trajectory, totals, learned)
 
     return assemble("a2c", agent, update, steps, backend)

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpg import policies, returns, rollout
-from jaxpg.algorithms.agent import Agent, Ended
+from jaxpg.algorithms.agent import Agent, Totals
 from jaxpg.algorithms.interface import Actors, State
 from jaxpg.compute import batching
 from jaxpg.options import A2COptions
@@ -20,10 +20,12 @@ class Batch(NamedTuple):
     trajectory: Trajectory
     advantages: Steps
     targets: Steps
-    ended: Ended
+    totals: Totals
 
 
-def _count_episodes(actors: Actors, reward: Steps, ends: Mask) -> tuple[Actors, Ended]:
+def _count_episodes(
+    actors: Actors, reward: Steps, ends: Mask
+) -> tuple[Actors, tuple[Array, Array, Array]]:
     """Total the episodes that ended, parts from earlier updates included, and carry the rest."""
     time = jnp.arange(1.0, len(reward) + 1)[:, None]
     last_end = jnp.where(ends, time, 0).max(0)
@@ -37,7 +39,7 @@ def _count_episodes(actors: Actors, reward: Steps, ends: Mask) -> tuple[Actors, 
     total_reward, episode_return = split(actors.episode_return, reward)
     total_steps, episode_length = split(actors.episode_length, jnp.ones_like(reward))
     actors = actors.replace(episode_return=episode_return, episode_length=episode_length)
-    return actors, Ended(ends.sum(dtype=jnp.int32), total_reward, total_steps)
+    return actors, (ends.sum(dtype=jnp.int32), total_reward, total_steps)
 
 
 def _next_values(agent: Agent, state: State, trajectory: Trajectory, values: Steps) -> Steps:
@@ -89,4 +91,6 @@ def collect(agent: Agent, options: A2COptions, state: State, key: Array) -> tupl
     targets = advantages + values
     if options.normalize_advantages:
         advantages = returns.standardize(advantages, mask, axis_name=agent.axis_name)
-    return state, Batch(trajectory, advantages, targets, ended)
+    entropy = jax.vmap(jax.vmap(lambda played: played.entropy()))(trajectory.distribution).sum()
+    totals = Totals(*ended, jnp.int32(mask.size), entropy)
+    return state, Batch(trajectory, advantages, targets, totals)

@@ -14,17 +14,19 @@ from jaxpg.algorithms import networks
 from jaxpg.algorithms.interface import Actors, Counter, Metrics, State
 from jaxpg.compute import hardware, tiles
 from jaxpg.envs import Task
-from jaxpg.options import Options
+from jaxpg.options import MLP_OPTIONS, OPTIMIZER_OPTIONS, Options
 from jaxpg.returns import Mask, Steps
 from jaxpg.rollout import Trajectory
 
 
-class Ended(NamedTuple):
-    """Totals over the episodes that ended in an update, on this device."""
+class Totals(NamedTuple):
+    """What one device adds up for an update's metrics."""
 
-    episodes: Array
-    reward: Array
-    steps: Array
+    episodes: Array  # that ended
+    episode_reward: Array  # over those episodes, parts from earlier updates included
+    episode_steps: Array
+    env_steps: Array
+    entropy: Array
 
 
 class Learned(NamedTuple):
@@ -63,7 +65,7 @@ class Agent:
         if not has_critic:
             options.refuse("critic", "critic_learning_rate", because='without baseline="value"')
         if options.policy is not None and (options.critic is not None or not has_critic):
-            options.refuse("hidden", "activation", "weight_init", because="on your own network")
+            options.refuse(*MLP_OPTIONS, because="on your own network")
         self.policy, self.param_shapes = networks.build_policy(options, self.task)
         self.critic = networks.build_critic(options, self.task) if has_critic else None
         if options.optimizer is None:
@@ -72,8 +74,7 @@ class Agent:
             critic_rate = rate if critic_rate is None else critic_rate
             self.critic_optimizer = _adam(options, critic_rate, steps_per_update)
         else:
-            tuning = "learning_rate", "critic_learning_rate", "decay_updates", "max_grad_norm"
-            options.refuse(*tuning, because="on your own optimizer: set it there")
+            options.refuse(*OPTIMIZER_OPTIONS, because="on your own optimizer: set it there")
             if not hasattr(options.optimizer, "update"):
                 raise TypeError("optimizer must be an optax transformation, like optax.adam(0.01)")
             self.optimizer = self.critic_optimizer = options.optimizer
@@ -111,16 +112,17 @@ class Agent:
         if self.options.scale_rewards:
             state = state.replace(reward_stats=normalization.RunningMoments.start())
         if self.runs_on:
-            keys = rollout.env_keys(env_key, self.first_env(), self.local_envs)
-            zeros = jnp.zeros(self.local_envs)
-            state = state.replace(actors=Actors(rollout.start(self.task, keys), *[zeros] * 3))
+            where = rollout.start(self.task, env_key, self.local_envs, first_env=self.first_env())
+            state = state.replace(actors=Actors(where, *[jnp.zeros(self.local_envs)] * 3))
         return state
 
     def seeing(self, network: Any, state: State) -> policies.Network:
         """`network` behind the state's observation statistics, if it keeps any."""
         if (statistics := state.observation_stats) is None:
             return network
-        return policies.Preprocessed(network, lambda seen: normalization.normalize(statistics, seen))
+        return policies.Preprocessed(
+            network, lambda seen: normalization.normalize(statistics, seen)
+        )
 
     def values(self, state: State, observations: PyTree, mask: Mask) -> Steps:
         critic = self.seeing(self.critic, state)
@@ -160,13 +162,12 @@ class Agent:
         return state, Learned(norm, jnp.isfinite(norm + critic_norm))
 
     def conclude(
-        self, before: State, after: State, trajectory: Trajectory, ended: Ended, learned: Learned
+        self, before: State, after: State, trajectory: Trajectory, totals: Totals, learned: Learned
     ) -> tuple[State, Metrics]:
         """Count the update and report on it. What was learned is kept only if it was finite."""
-        mask, played = trajectory.mask, trajectory.distribution
         if (statistics := before.observation_stats) is not None:
             statistics = normalization.update_observations(
-                statistics, trajectory.observation, mask, self.axis_name
+                statistics, trajectory.observation, trajectory.mask, self.axis_name
             )
             after = after.replace(observation_stats=statistics)
 
@@ -174,22 +175,22 @@ class Agent:
             return state.replace(key=None, actors=None)
 
         kept = jax.tree.map(
-            lambda new, old: jnp.where(learned.finite, new, old), learnable(after), learnable(before)
+            lambda new, old: jnp.where(learned.finite, new, old),
+            learnable(after),
+            learnable(before),
         )
-        entropy = jnp.where(mask, jax.vmap(jax.vmap(lambda d: d.entropy()))(played), 0).sum()
-        # Summed as floats within an episode, which is faster, and exact below 2**24 steps.
-        steps = mask.sum(0, float).astype(jnp.int32).sum(dtype=jnp.int32)
-        ended, entropy, steps = hardware.global_sum((ended, entropy, steps), self.axis_name)
+        totals = hardware.global_sum(totals, self.axis_name)
+        episodes, steps = totals.episodes, totals.env_steps
 
         def per_episode(total: Array) -> Array:
-            return jnp.where(ended.episodes > 0, total / jnp.maximum(ended.episodes, 1), jnp.nan)
+            return jnp.where(episodes > 0, total / jnp.maximum(episodes, 1), jnp.nan)
 
         metrics = Metrics(
-            episode_return=per_episode(ended.reward),
-            episode_length=per_episode(ended.steps),
-            episodes=ended.episodes,
+            episode_return=per_episode(totals.episode_reward),
+            episode_length=per_episode(totals.episode_steps),
+            episodes=episodes,
             env_steps=steps,
-            entropy=entropy / steps,
+            entropy=totals.entropy / steps,
             grad_norm=learned.grad_norm,
             skipped=~learned.finite,
         )

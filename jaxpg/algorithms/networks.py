@@ -77,9 +77,13 @@ def build_policy(options: Options, task: Task) -> tuple[Any, PyTree]:
     if task.discrete or module is not None:
         options.refuse("initial_std", because="except on the built-in MLP with continuous actions")
     if module is None:
-        module = _mlp(options, task, task.action_size, None if task.discrete else options.initial_std)
+        module = _mlp(
+            options, task, task.action_size, None if task.discrete else options.initial_std
+        )
     policy, shapes = _checked("policy", module, task)
-    output = jax.eval_shape(lambda *args: policies.distribution(policy, *args), shapes, task.shapes[0])
+    output = jax.eval_shape(
+        lambda *args: policies.distribution(policy, *args), shapes, task.shapes[0]
+    )
     size = task.action_size
     if task.discrete:
         wanted = f"{size} logits, of shape ({size},)"

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PyTree
 
-from jaxpg import gradient, policies, rollout
+from jaxpg import gradient, policies
 from jaxpg.algorithms.actor_critic import collect
 from jaxpg.algorithms.agent import Agent, Learned
 from jaxpg.algorithms.assemble import assemble, takes
 from jaxpg.algorithms.interface import Algorithm, Metrics, State
+from jaxpg.compute import streams
 from jaxpg.kernels.backend import choose_backend
 from jaxpg.options import PPOOptions
 
@@ -24,8 +25,9 @@ def _deal(agent: Agent, options: PPOOptions, key: Array) -> Int[Array, "minibatc
     """
     steps, envs = options.rollout_steps, agent.local_envs
     order_key, cut_key = jax.random.split(key)
-    keys = rollout.env_keys(cut_key, agent.first_env(), envs)
-    cuts = jax.vmap(lambda key: jax.random.randint(key, (1,), 0, steps))(keys)
+    seeds = streams.seeds(streams.root(cut_key), agent.first_env(), envs)
+    cuts = jax.vmap(lambda seed: jax.random.bits(streams.key(seed, 0), (1,), jnp.uint32))(seeds)
+    cuts = (cuts % steps).astype(jnp.int32)
     times = jax.random.permutation(order_key, steps)[(cuts + jnp.arange(steps)) % steps]
     return (times * envs + jnp.arange(envs)[:, None]).reshape(-1, options.minibatches).T
 
@@ -48,7 +50,9 @@ def ppo(options: PPOOptions) -> Algorithm:
         state, batch = collect(agent, options, before, rollout_key)
         played = batch.trajectory
         policy, critic = agent.seeing(agent.policy, state), agent.seeing(agent.critic, state)
-        log_probs = jax.vmap(jax.vmap(lambda d, a: d.log_prob(a)))(played.distribution, played.action)
+        log_probs = jax.vmap(jax.vmap(lambda d, a: d.log_prob(a)))(
+            played.distribution, played.action
+        )
         columns = played.observation, batch.targets, played.action, batch.advantages, log_probs
         samples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), columns)
 
@@ -60,7 +64,9 @@ def ppo(options: PPOOptions) -> Algorithm:
             )
 
         def minibatch_step(state: State, index: Array) -> tuple[State, Learned]:
-            seen, targets, *rest = jax.tree.map(lambda x: x.at[index[None]].get(mode="clip"), samples)
+            seen, targets, *rest = jax.tree.map(
+                lambda x: x.at[index[None]].get(mode="clip"), samples
+            )
             totals = (
                 gradient.summed_gradient(objective, state.params, (seen, *rest)),
                 gradient.critic_gradient(critic, state.critic_params, seen, targets),
@@ -71,6 +77,6 @@ def ppo(options: PPOOptions) -> Algorithm:
         minibatches = epochs(jax.random.split(deal_key, options.epochs)).reshape(-1, size)
         state, each = lax.scan(minibatch_step, state, minibatches)
         learned = Learned(each.grad_norm.mean(), each.finite.all())
-        return agent.conclude(before, state, played, batch.ended, learned)
+        return agent.conclude(before, state, played, batch.totals, learned)
 
     return assemble("ppo", agent, update, options.rollout_steps, backend)

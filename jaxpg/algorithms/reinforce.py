@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxpg import gradient, returns
-from jaxpg.algorithms.agent import Agent, Ended
+from jaxpg.algorithms.agent import Agent, Totals
 from jaxpg.algorithms.assemble import assemble, takes
 from jaxpg.algorithms.interface import Algorithm, Metrics, State
 from jaxpg.kernels.backend import choose_backend
@@ -44,11 +44,13 @@ def reinforce(options: ReinforceOptions) -> Algorithm:
             values=values,
             axis_name=agent.axis_name,
         )
-        direction = stages.policy_gradient(
+        direction, entropy = stages.gradient_and_entropy(
             policy, params, trajectory, weights, entropy_coef=options.entropy_coef
         )
         state, learned = agent.learn(state, direction, critic_direction)
-        ended = Ended(jnp.int32(num_envs), trajectory.reward.sum(), mask.sum(0, float).sum())
-        return agent.conclude(before, state, trajectory, ended, learned)
+        # Floats add up faster, and count an episode's steps exactly.
+        steps = mask.sum(0, float).astype(jnp.int32).sum(dtype=jnp.int32)
+        totals = Totals(jnp.int32(num_envs), trajectory.reward.sum(), steps, steps, entropy)
+        return agent.conclude(before, state, trajectory, totals, learned)
 
     return assemble("reinforce", agent, update, horizon, backend)

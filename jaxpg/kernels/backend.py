@@ -20,10 +20,10 @@ class Stages(NamedTuple):
 
     episodes: Callable[..., rollout.Trajectory]
     to_go: Callable[..., jax.Array]
-    policy_gradient: Callable[..., Any]
+    gradient_and_entropy: Callable[..., Any]
 
 
-_on_policy_gradient = partial(gradient.policy_gradient, on_policy=True)
+_on_policy_gradient = partial(gradient.gradient_and_entropy, on_policy=True)
 XLA_STAGES = Stages(rollout.episodes, returns.to_go, _on_policy_gradient)
 
 

@@ -1,0 +1,66 @@
+"""Tuned settings by environment and algorithm. The settings themselves are in presets.toml."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+import jaxpg
+from jaxpg import checks
+from jaxpg.options import ALGORITHMS, MLP_OPTIONS, OPTIMIZER_OPTIONS
+
+if TYPE_CHECKING:
+    from jaxpg.algorithms.interface import Algorithm
+
+
+@dataclass(frozen=True)
+class Preset:
+    env: str
+    algo: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    updates: int = 100  # how long to train
+    episodes: int = 100  # how many fresh episodes to evaluate on
+    solved: float | None = None  # the mean return at which the task counts as solved
+
+    def keywords(self, **overrides: Any) -> dict[str, Any]:
+        """The preset's options under `overrides`, less those that the overrides make moot."""
+        options = dict(self.options)
+        moot: list[str] = []
+        if overrides.get("optimizer") is not None:
+            moot += OPTIMIZER_OPTIONS
+        if overrides.get("policy") is not None:
+            moot += ["initial_std"]
+            if self.algo == "reinforce" or overrides.get("critic") is not None:
+                moot += MLP_OPTIONS
+        if overrides.get("baseline", "value") != "value":
+            moot += ["critic_learning_rate"]
+        if isinstance(overrides.get("env_params"), Mapping):
+            overrides["env_params"] = {**options.get("env_params", {}), **overrides["env_params"]}
+        return {name: value for name, value in options.items() if name not in moot} | overrides
+
+    def build(self, **overrides: Any) -> "Algorithm":
+        """The algorithm with these settings. Keywords override them, `env` included."""
+        return getattr(jaxpg, self.algo)(**{"env": self.env} | self.keywords(**overrides))
+
+
+def table() -> dict[str, Any]:
+    return tomllib.loads(resources.files("jaxpg").joinpath("presets.toml").read_text("utf-8"))
+
+
+def preset(name: str, algo: str | None = None) -> Preset:
+    """A named recipe, such as "textbook", or the settings for an environment and algorithm.
+
+    An environment that has not been tuned gets the algorithm's defaults.
+    """
+    data, wanted = table(), name.strip().lower()
+    algo = algo and checks.choice("algo", algo, ALGORITHMS)
+    if recipe := data["recipes"].get(wanted):
+        if algo not in (None, recipe["algo"]):
+            raise ValueError(f"the {wanted} preset is for {recipe['algo']}, not {algo}")
+        return Preset(**recipe)
+    algo = algo or "reinforce"
+    for env, entry in data["environments"].items():
+        if env.lower() == wanted:
+            return Preset(env, algo, solved=entry.get("solved"), **entry.get(algo, {}))
+    return Preset(name, algo)

@@ -1,0 +1,17 @@
+import jax
+import pytest
+from hypothesis import settings
+
+# Before gymnax is imported, since that starts the backend.
+jax.config.update("jax_num_cpu_devices", 4)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    needs_gpu = item.get_closest_marker("gpu")
+    if needs_gpu and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("kernels") and jax.__version_info__ < (0, 11):
+        pytest.skip("the kernels need JAX 0.11")
