@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxpg import games, gradient, returns, rollout
+    from jaxpg import games, gradient, objectives, returns, rollout
     from jaxpg.algorithms.a2c import a2c
     from jaxpg.algorithms.interface import Algorithm, Metrics, State
     from jaxpg.algorithms.ppo import ppo
@@ -32,6 +32,7 @@ __all__ = [
     "games",
     "gradient",
     "load",
+    "objectives",
     "ppo",
     "preset",
     "reinforce",

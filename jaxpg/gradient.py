@@ -10,37 +10,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from jaxpg import policies, shallow
 from jaxpg.compute import hardware, tiles
-from jaxpg.distributions import Distribution
+from jaxpg.objectives import objective
 from jaxpg.policies import Network
 from jaxpg.rollout import Trajectory
 from jaxpg.shallow import Shallow
-
-
-def objective(
-    distribution: Distribution, action: Array, weight: ArrayLike, entropy_coef: ArrayLike = 0.0
-) -> Array:
-    """The function whose gradient is the score-function estimate, plus an entropy bonus."""
-    return _with_bonus(weight * distribution.log_prob(action), distribution, entropy_coef)
-
-
-def _with_bonus(value: Array, distribution: Distribution, entropy_coef: ArrayLike) -> Array:
-    if isinstance(entropy_coef, int | float) and entropy_coef == 0:
-        return value
-    return value + entropy_coef * distribution.entropy()
-
-
-def clipped_objective(
-    distribution: Distribution,
-    action: Array,
-    weight: Array,
-    old_log_prob: Array,
-    clip: ArrayLike,
-    entropy_coef: ArrayLike = 0.0,
-) -> Array:
-    """PPO's objective: no gain from moving an action's probability further than `clip`."""
-    ratio = jnp.exp(distribution.log_prob(action) - old_log_prob)
-    value = jnp.minimum(ratio * weight, jnp.clip(ratio, 1 - clip, 1 + clip) * weight)
-    return _with_bonus(value, distribution, entropy_coef)
 
 
 def _gradient_and_sum(

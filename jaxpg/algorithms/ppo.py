@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, PyTree
 
-from jaxpg import gradient, policies
+from jaxpg import gradient, objectives, policies
 from jaxpg.algorithms.actor_critic import collect
 from jaxpg.algorithms.agent import Agent, Learned
 from jaxpg.algorithms.assemble import assemble, takes
@@ -59,7 +59,7 @@ def ppo(options: PPOOptions) -> Algorithm:
         def objective(params: PyTree, sample: Any) -> Array:
             observation, action, advantage, log_prob = sample
             distribution = policies.distribution(policy, params, observation)
-            return gradient.clipped_objective(
+            return objectives.clipped_objective(
                 distribution, action, advantage, log_prob, options.clip, options.entropy_coef
             )
 
