@@ -1,0 +1,3 @@
+from jaxpg.cli import main
+
+raise SystemExit(main())

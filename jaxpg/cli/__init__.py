@@ -1,0 +1,53 @@
+"""The `jaxpg` command. No module here imports JAX until a command runs, so help is instant."""
+
+import os
+import signal
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from jaxpg.cli import output, process
+
+# A command's module is imported only when the command is named.
+_COMMANDS = {
+    "train": "Train a policy, and keep the run in a directory.",
+    "resume": "Carry on with a saved run.",
+    "eval": "Measure a saved policy on fresh episodes.",
+    "render": "Make a GIF of a saved policy playing.",
+    "plot": "Draw the learning curves of saved runs.",
+    "sweep": "Train a grid of settings and seeds as one program.",
+    "riddle": "Solve the ruby riddle by self-play.",
+}
+_FUNCTIONS = {"eval": "evaluate"}
+
+app = App(
+    name="jaxpg",
+    help="Policy-gradient reinforcement learning in JAX.",
+    version=lambda: version("jaxpg"),
+    default_parameter=Parameter(negative=()),
+    result_action="return_int_as_exit_code_else_zero",
+    print_error=False,
+    exit_on_error=False,
+    suppress_keyboard_interrupt=False,
+)
+for _order, (_name, _help) in enumerate(_COMMANDS.items()):
+    _function = _FUNCTIONS.get(_name, _name)
+    app.command(f"jaxpg.cli.{_function}:{_function}", name=_name, help=_help, sort_key=_order)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status. JAXPG_TRACEBACK=1 lets errors through."""
+    process.use_compilation_cache()
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: output.note(f"warning: {message}")
+            return app(arguments)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except Exception as error:
+        if os.environ.get("JAXPG_TRACEBACK"):
+            raise
+        output.note(f"error: {output.one_line(error)}")
+        return 2 if isinstance(error, CycloptsError) else 1

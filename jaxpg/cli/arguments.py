@@ -1,0 +1,40 @@
+"""Types for command-line arguments, which take values as people write them."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter, Token
+
+from jaxpg import checks
+
+
+def _checked(check: Callable[[str, str], Any]) -> Parameter:
+    """Cyclopts's own integers would round 2.5 to 2, and its floats would let NaN in."""
+
+    def convert(_: Any, tokens: Sequence[Token]) -> Any:
+        return check("it", tokens[0].value)
+
+    return Parameter(converter=convert)
+
+
+def _seed(name: str, text: str) -> int:
+    number = checks.real(name, text)
+    if not (number.is_integer() and 0 <= number < 2**32):
+        raise ValueError(f"{name} must be a whole number from 0 to 2**32 - 1, not {text}")
+    return int(number)
+
+
+_COUNT = _checked(checks.count)
+_PATH = _checked(lambda _, text: Path(text).expanduser())
+
+Count = Annotated[int, _COUNT]
+OptionalCount = Annotated[int | None, _COUNT]
+OptionalReal = Annotated[float | None, _checked(checks.real)]
+Seed = Annotated[int, _checked(_seed)]
+UserPath = Annotated[Path, _PATH]
+OptionalPath = Annotated[Path | None, _PATH]
+Json = Annotated[bool, Parameter(help="Print one JSON object, and nothing else, on stdout.")]
+Devices = Annotated[
+    OptionalCount, Parameter(help="Devices to split the batch over. Default: as many as help.")
+]

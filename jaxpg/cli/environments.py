@@ -1,0 +1,44 @@
+"""Finds the environment that ENV names: a gymnax id, or `module:function` for a user's own."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from jaxpg.presets import Preset
+
+
+def is_own(name: str) -> bool:
+    return ":" in name
+
+
+def import_environment(name: str) -> tuple[Any, Any]:
+    """Call `module:function`, which returns an environment or an (env, env_params) pair."""
+    module, _, function = name.rpartition(":")
+    folder = ""
+    if module.endswith(".py") or os.sep in module:
+        folder, module = os.path.split(os.path.expanduser(module.removesuffix(".py")))
+    sys.path.insert(0, os.path.abspath(folder))
+    try:
+        make = getattr(importlib.import_module(module), function)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"cannot import the environment {name}: {error}") from error
+    made = make() if callable(make) else make
+    env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if not hasattr(env, "action_space"):
+        raise TypeError(
+            f"{name} must return a gymnax environment or an (env, env_params) pair, "
+            f"not {made!r:.60}"
+        )
+    return env, env.default_params if params is None else params
+
+
+def env_keywords(preset: Preset) -> dict[str, Any]:
+    """The `env` and `env_params` to build the preset with. This starts JAX."""
+    from jaxpg import envs
+
+    changes = preset.options.get("env_params", {})
+    if not is_own(preset.env):
+        return {"env": envs.canonical_id(preset.env), "env_params": changes or None}
+    env, params = import_environment(preset.env)
+    return {"env": env, "env_params": vars(params) | changes if changes else params}

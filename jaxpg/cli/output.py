@@ -1,0 +1,46 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from cyclopts import CycloptsError
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def one_line(error: BaseException) -> str:
+    """An error's message. One that jaxpg does not raise on purpose is also named."""
+    if isinstance(error, CycloptsError):
+        error.verbose = False
+    text = " ".join(str(error).split())
+    expected = CycloptsError | ValueError | TypeError | OSError | FloatingPointError
+    return text if text and isinstance(error, expected) else f"{type(error).__name__}: {text}"
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    """One strict JSON object: arrays become lists, paths text, and NaN or infinity null."""
+    print(json.dumps(_plain(result), allow_nan=False, default=str), flush=True)
+
+
+def quantity(number: float) -> str:
+    """A large number in three figures, such as 12.3M."""
+    for unit in ("", "k", "M", "G"):
+        if abs(number) < 999.5:
+            return f"{number:.3g}{unit}"
+        number /= 1000
+    return f"{number:.3g}T"

@@ -1,0 +1,67 @@
+"""Process-wide set-up. The library leaves these choices to its caller; the commands make them."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+# With fewer environments each than this, more devices cost more than they save.
+_LEAST_ENVS_PER_CPU = 32
+_LEAST_ENVS_PER_ACCELERATOR = 4096
+
+
+def use_compilation_cache() -> None:
+    """Keep every compiled program between commands. JAX reads these when it is imported."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(caches / "jaxpg"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def cores() -> int:
+    """The cores that this process may run on. macOS has no affinity."""
+    this = psutil.Process()
+    return len(this.cpu_affinity()) if hasattr(this, "cpu_affinity") else os.cpu_count() or 1
+
+
+def useful_devices(options: Any, available: int, least_envs: int) -> int:
+    """The most devices that split the batch, and PPO's minibatches, evenly and not too thinly."""
+    steps, minibatches = getattr(options, "rollout_steps", 1), getattr(options, "minibatches", 1)
+    for count in range(min(available, options.num_envs // least_envs), 1, -1):
+        envs, left_over = divmod(options.num_envs, count)
+        if not left_over and envs * steps % minibatches == 0:
+            return count
+    return 1
+
+
+def local_devices(cpu_devices: int) -> list[Any]:
+    """Start JAX: its accelerators, or else this many CPU devices. Call before importing gymnax."""
+    import jax
+
+    with suppress(RuntimeError):  # called from a program in which JAX has already started
+        jax.config.update("jax_num_cpu_devices", cpu_devices)
+    return jax.local_devices()
+
+
+def choose_mesh(options: Any, asked: int | None = None, saved: int | None = None) -> "Mesh | None":
+    """Start JAX, and choose the devices to split `options.num_envs` over. One needs no mesh.
+
+    `asked` is an order. `saved`, the count that a run began with, is kept if there are so many.
+    """
+    import jax
+
+    on_cpu = useful_devices(options, cores(), _LEAST_ENVS_PER_CPU)
+    devices = local_devices(asked or saved or on_cpu)
+    if asked and asked > len(devices):
+        raise ValueError(f"--devices {asked} is more than the {len(devices)} that JAX can see")
+    if asked or (saved and saved <= len(devices)):
+        count = asked or saved
+    elif devices[0].platform == "cpu":
+        count = min(on_cpu, len(devices))
+    else:
+        count = useful_devices(options, len(devices), _LEAST_ENVS_PER_ACCELERATOR)
+    return None if count == 1 else jax.sharding.Mesh(devices[:count], ("envs",))

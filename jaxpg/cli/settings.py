@@ -1,0 +1,131 @@
+"""Turns the declared options into flags, and the flags that were given into a preset."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, make_dataclass, replace
+from typing import Annotated, Any
+
+from cyclopts import Group, Parameter
+
+from jaxpg import checks, presets
+from jaxpg.options import ALGORITHMS, check_keywords
+from jaxpg.presets import Preset
+
+DEFAULT_ENV = "CartPole-v1"
+_DECLARED = {
+    name: declaration
+    for options in ALGORITHMS.values()
+    for name, declaration in options.declarations().items()
+}
+_GROUPS: dict[tuple[str, ...], Group] = {}
+
+
+def _defaults(name: str) -> dict[str, Any]:
+    """An option's default in each algorithm that has it."""
+    owners = {algo: kind for algo, kind in ALGORITHMS.items() if name in kind.declarations()}
+    return {algo: getattr(kind, name) for algo, kind in owners.items()}
+
+
+def _shown(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
+
+
+def _flag(name: str) -> tuple[str, Any, Any]:
+    """A dataclass field that holds the option as it was typed, or None if it was not."""
+    defaults = _defaults(name)
+    shown = [_shown(value) for value in defaults.values()]
+    default = shown[0] if len(set(shown)) == 1 else " / ".join(shown)
+    title = f"Options of {' / '.join(defaults)}"
+    group = _GROUPS.setdefault(tuple(defaults), Group(title, sort_key=len(_GROUPS)))
+    common = Parameter(help=f"{_DECLARED[name].help} Default: {default}.", group=group)
+    example = next(iter(defaults.values()))
+    kind: Any = Annotated[str | None, common, Parameter(metavar="VALUE")]
+    if isinstance(example, bool):
+        kind = Annotated[bool | None, common, Parameter(negative=f"--no-{name.replace('_', '-')}")]
+    elif isinstance(example, tuple):
+        kind = Annotated[list[str] | None, common, Parameter(consume_multiple=True, metavar="N")]
+    return name, kind, field(default=None)
+
+
+_Flags: Any = make_dataclass("Flags", map(_flag, _DECLARED), kw_only=True)
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Settings(_Flags):
+    """What to train. A command takes all of these flags by taking one parameter of this type."""
+
+    algo: Annotated[str | None, Parameter(help="reinforce (the default), a2c or ppo.")] = None
+    preset: Annotated[
+        str | None,
+        Parameter(
+            help="A recipe such as textbook, or none for plain defaults. "
+            "Default: the settings tuned for ENV. Options that you give override it."
+        ),
+    ] = None
+    env_params: Annotated[
+        list[str] | None,
+        Parameter(
+            help="Change the environment's parameters.", metavar="NAME=VALUE", consume_multiple=True
+        ),
+    ] = None
+
+
+def parse_option(name: str, typed: Any) -> Any:
+    """The checked value of a declared option, from its text."""
+    if isinstance(typed, list):
+        typed = " ".join(typed).strip("()[]").replace(",", " ").split()
+    elif str(typed).lower() == "none" and None in _defaults(name).values():
+        return None
+    return _DECLARED[name].check(name, typed)
+
+
+def parse_value(text: str) -> Any:
+    """The number, truth value or list that `text` spells, or else the text itself."""
+    for parse in (json.loads, float):
+        try:
+            return parse(text.lower())
+        except ValueError:
+            pass
+    return text
+
+
+def assignments(flag: str, items: Iterable[str]) -> dict[str, str]:
+    pairs = [item.partition("=") for item in items]
+    for name, equals, value in pairs:
+        if not (name.strip() and value.strip()):
+            raise ValueError(f"{flag} takes NAME=VALUE, not {name + equals + value!r}")
+    return {name.strip().lower().replace("-", "_"): value.strip() for name, _, value in pairs}
+
+
+def _base(env: str | None, settings: Settings) -> Preset:
+    if settings.preset is None:
+        return presets.preset(env or DEFAULT_ENV, settings.algo)
+    table = presets.table()
+    name = checks.choice(
+        "preset", settings.preset, ["none", *table["recipes"], *table["environments"]]
+    )
+    if name == "none":
+        tuned = presets.preset(env or DEFAULT_ENV, settings.algo)
+        return Preset(tuned.env, tuned.algo, solved=tuned.solved)
+    recipe = presets.preset(name, settings.algo)
+    target = presets.preset(env or recipe.env)
+    return replace(recipe, env=target.env, solved=target.solved)
+
+
+def choose(env: str | None, settings: Settings | None) -> Preset:
+    """The preset for these arguments, with the flags that were given laid over its options."""
+    settings = settings or Settings()
+    base = _base(env, settings)
+    typed = {name: value for name in _DECLARED if (value := getattr(settings, name)) is not None}
+    check_keywords(base.algo, typed)
+    given = {name: parse_option(name, value) for name, value in typed.items()}
+    if settings.env_params:
+        changes = assignments("--env-params", settings.env_params)
+        given["env_params"] = {name: parse_value(text) for name, text in changes.items()}
+    return replace(base, options=base.keywords(**given))
+
+
+def options_of(preset: Preset) -> Any:
+    """Every option of the preset, defaults included, without starting JAX."""
+    return ALGORITHMS[preset.algo](preset.env, **preset.options)
