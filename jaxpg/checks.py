@@ -13,7 +13,7 @@ def _is_traced(value: Any) -> bool:
     return any(cls.__name__ == "Tracer" for cls in type(value).__mro__)
 
 
-def _number(name: str, value: Any) -> float:
+def number(name: str, value: Any) -> float:
     try:
         if not isinstance(value, bool):
             return float(value)
@@ -29,10 +29,10 @@ def count(name: str, value: Any) -> int:
             f"{name} sets array sizes, so it cannot be traced: pass a Python integer, "
             "and loop over sizes in Python"
         )
-    number = _number(name, value)
-    if not number.is_integer() or number < 1:
+    parsed = number(name, value)
+    if not parsed.is_integer() or parsed < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, not {value}")
-    return int(number)
+    return int(parsed)
 
 
 def counts(name: str, value: Any) -> tuple[int, ...]:
@@ -44,11 +44,11 @@ def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) 
     """A finite number in [low, high]. A tracer has no value to check, and passes."""
     if _is_traced(value) and value.ndim == 0:
         return value
-    number = _number(name, value)
-    if not (math.isfinite(number) and low <= number <= high):
+    parsed = number(name, value)
+    if not (math.isfinite(parsed) and low <= parsed <= high):
         bounds = f" and at least {low:g}" if high == math.inf else f" and in [{low:g}, {high:g}]"
         raise ValueError(f"{name} must be finite{bounds if low > -math.inf else ''}, not {value}")
-    return number
+    return parsed
 
 
 def fraction(name: str, value: Any) -> Any:
@@ -60,10 +60,10 @@ def non_negative(name: str, value: Any) -> Any:
 
 
 def positive(name: str, value: Any) -> Any:
-    number = real(name, value)
-    if not _is_traced(number) and number <= 0:
+    parsed = real(name, value)
+    if not _is_traced(parsed) and parsed <= 0:
         raise ValueError(f"{name} must be above 0, not {value}")
-    return number
+    return parsed
 
 
 def flag(name: str, value: Any) -> bool:

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Iterable
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,7 @@ def _parts(values: Array) -> list[Array]:
     return [values] if size > _FEW_ACTIONS else [values[..., i : i + 1] for i in range(size)]
 
 
-def _fold(operation: jnp.ufunc, parts: Iterable[Array]) -> Array:
+def _fold(operation: Any, parts: Iterable[Array]) -> Array:
     """Reduce the last axis of `_parts` to length one."""
     single = (x if x.shape[-1] == 1 else operation.reduce(x, -1, keepdims=True) for x in parts)
     return reduce(operation, single)

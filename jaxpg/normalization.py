@@ -1,7 +1,5 @@
 """Running statistics that standardise observations and scale rewards."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -25,7 +23,10 @@ class RunningMoments(struct.PyTreeNode):
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
     def updated(self, values: Array, mask: Mask, axis_name: AxisName) -> "RunningMoments":
-        """With the steps inside `mask` added, by the pairwise rule that avoids cancellation."""
+        """With the steps inside `mask` added, by the pairwise rule that avoids cancellation.
+
+        A batch that would make them non-finite is left out, since they would never recover.
+        """
         inside = mask.reshape(mask.shape + (1,) * self.mean.ndim)
         sums = jnp.where(inside, values - self.mean, 0).sum((0, 1)), mask.sum(dtype=float)
         total, added = global_sum(sums, axis_name)
@@ -34,17 +35,15 @@ class RunningMoments(struct.PyTreeNode):
         squares = global_sum((deviations**2).sum((0, 1)), axis_name)
         old = self.count / count
         variance = old * self.variance + squares / count + old * (1 - old) * shift**2
-        return RunningMoments(count, self.mean + shift * added / count, variance)
+        moments = RunningMoments(count, self.mean + shift * added / count, variance)
+        finite = jnp.isfinite(variance).all()
+        return jax.tree.map(lambda new, old: jnp.where(finite, new, old), moments, self)
 
 
-def _is_float(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jnp.floating)
-
-
-def start_observations(shapes: PyTree) -> list[RunningMoments | None]:
-    """Statistics for each leaf of an observation. Integers are labels, and are left alone."""
-    leaves = jax.tree.leaves(shapes)
-    return [RunningMoments.start(leaf.shape) if _is_float(leaf) else None for leaf in leaves]
+def start_observations(shapes: PyTree, categories: tuple[int, ...]) -> list[RunningMoments | None]:
+    """Statistics for each leaf of an observation. Those with categories are labels: left alone."""
+    pairs = zip(jax.tree.leaves(shapes), categories, strict=True)
+    return [None if labels else RunningMoments.start(leaf.shape) for leaf, labels in pairs]
 
 
 def update_observations(
@@ -62,7 +61,7 @@ def normalize(statistics: list[RunningMoments | None], observation: PyTree) -> P
         return jnp.clip(scaled, -_LIMIT, _LIMIT)
 
     leaves, structure = jax.tree.flatten(observation)
-    return structure.unflatten(map(standardized, statistics, leaves))
+    return jax.tree.unflatten(structure, map(standardized, statistics, leaves))
 
 
 def scale(statistics: RunningMoments, reward: Steps) -> Steps:

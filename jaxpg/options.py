@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from jaxpg import checks
 
+ACTIVATIONS = ("relu", "tanh")
+WEIGHT_INITS = ("lecun", "uniform")
 RETURNS = ("to_go", "trajectory")
 BASELINES = ("leave_one_out", "value", "none")
 NORMALIZATIONS = ("none", "batch", "episode")
@@ -54,8 +56,8 @@ class Options:
 
     num_envs: int = _option(64, checks.count, "Environments played in parallel.")
     hidden: tuple[int, ...] = _option((128,), checks.counts, "Widths of the MLP's hidden layers.")
-    activation: str = _choice(("relu", "tanh"), "The MLP's activation")
-    weight_init: str = _choice(("lecun", "uniform"), "How the MLP's weights start")
+    activation: str = _choice(ACTIVATIONS, "The MLP's activation")
+    weight_init: str = _choice(WEIGHT_INITS, "How the MLP's weights start")
     initial_std: float = _real(1.0, checks.positive, "Starting deviation of continuous actions.")
     learning_rate: float = _real(0.01, checks.non_negative, "Adam's step size.")
     critic_learning_rate: float | None = _real(
@@ -96,7 +98,7 @@ class Options:
         """Raise if any of these options was set, since it would have no effect."""
         for name in names:
             value, default = getattr(self, name), getattr(type(self), name)
-            if type(value) is not type(default) or value != default:
+            if value is not None and (type(value) is not type(default) or value != default):
                 raise ValueError(f"{name} has no effect {because}")
 
 
@@ -143,7 +145,7 @@ ALGORITHMS: Mapping[str, type[Options]] = {
 def check_keywords(algorithm: str, names: Iterable[str]) -> None:
     """Raise, naming the option, unless the algorithm has every one of them."""
     known = {name: {entry.name for entry in fields(kind)} for name, kind in ALGORITHMS.items()}
-    for name in set(names) - known[algorithm]:
+    for name in sorted(set(names) - known[algorithm]):
         if owners := [owner for owner in known if name in known[owner]]:
             raise TypeError(f"{algorithm} has no option {name}; it is for {' and '.join(owners)}")
         nearest = difflib.get_close_matches(name, known[algorithm], n=1)

@@ -7,13 +7,12 @@ from typing import Any, Protocol
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from gymnax.environments import spaces
 from jaxtyping import Array, Float, PyTree
 
+from jaxpg import checks
 from jaxpg.compute import thin
 from jaxpg.distributions import Categorical, Distribution, Gaussian
-
-_ACTIVATIONS = {"relu": nn.relu, "tanh": nn.tanh}
+from jaxpg.options import ACTIVATIONS, WEIGHT_INITS
 
 
 class Network(Protocol):
@@ -52,7 +51,7 @@ class MLP(nn.Module):
 
     @nn.nowrap
     def _dense(self, inputs: Array, width: int, kernel_init: nn.initializers.Initializer) -> Array:
-        if self.weight_init == "uniform":
+        if checks.choice("weight_init", self.weight_init, WEIGHT_INITS) == "uniform":
             uniform = _uniform(len(inputs) ** -0.5)
             return nn.Dense(width, kernel_init=uniform, bias_init=uniform)(inputs)
         return nn.Dense(width, kernel_init=kernel_init)(inputs)
@@ -60,23 +59,15 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, observation: PyTree) -> Array | Gaussian:
         x = self.features(observation)
+        activation = getattr(nn, checks.choice("activation", self.activation, ACTIVATIONS))
         for width in self.hidden:
-            x = _ACTIVATIONS[self.activation](self._dense(x, width, nn.initializers.lecun_normal()))
+            x = activation(self._dense(x, width, nn.initializers.lecun_normal()))
         # A small last layer starts the policy near uniform, so that it explores.
         x = self._dense(x, self.outputs, nn.initializers.normal(0.01))
         if self.initial_std is None:
             return x
         start = jnp.log(self.initial_std)
         return Gaussian(x, self.param("log_std", lambda _: jnp.full(x.shape, start, jnp.float32)))
-
-
-def categories(space: Any) -> PyTree:
-    """Per leaf of an observation space: the size of a `Discrete`, and otherwise 0."""
-    if isinstance(space, spaces.Dict):
-        return {name: categories(part) for name, part in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return [categories(part) for part in space.spaces]
-    return int(space.n) if isinstance(space, spaces.Discrete) else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +84,12 @@ class Preprocessed:
 def distribution(policy: Network, params: PyTree, observation: PyTree) -> Distribution:
     """The policy's distribution for one observation."""
     output = thin.with_thin_layers(policy.apply, params, observation)
-    return output if isinstance(output, Categorical | Gaussian) else Categorical(output)
+    if isinstance(output, Gaussian):
+        # An NNX module may hand over a parameter still in its box.
+        mean, log_std = (jax.tree.leaves(part)[0] for part in (output.mean, output.log_std))
+        # Stacked over time and environments, a scalar would broadcast against the wrong axes.
+        return Gaussian(mean, jnp.atleast_1d(log_std))
+    return output if isinstance(output, Categorical) else Categorical(output)
 
 
 def value(critic: Network, params: PyTree, observation: PyTree) -> Float[Array, ""]:

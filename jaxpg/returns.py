@@ -3,7 +3,6 @@
 Arrays are time first and environment second. Statistics span the devices of `axis_name`.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -51,12 +50,10 @@ def discounted_sums(terms: Steps, discount: ArrayLike) -> Steps:
     return lax.scan(step, jnp.zeros_like(terms[0]), steps, reverse=True)[1]
 
 
-def to_go(
-    reward: Steps, mask: Mask, gamma: ArrayLike, sums: Callable[..., Steps] = discounted_sums
-) -> Steps:
+def to_go(reward: Steps, mask: Mask, gamma: ArrayLike) -> Steps:
     """The discounted reward from each step to the end of its episode."""
     _same_shape(reward=reward, mask=mask)
-    return sums(jnp.where(mask, reward, 0), gamma)
+    return discounted_sums(jnp.where(mask, reward, 0), gamma)
 
 
 def _centred(

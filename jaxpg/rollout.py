@@ -76,9 +76,12 @@ class Player:
     def draw(self, seed: Array, block: Any, steps: int) -> PyTree:
         """All the randomness of one block of steps, time first: the policy's and the physics'."""
         # Philox is several times faster, but environments may need what only Threefry offers.
-        noise = self.distribution_shape.noise(streams.key(seed, block, "philox4x32"), (steps,))
+        noise = self.distribution_shape.noise(streams.key(seed, block, streams.PHILOX), (steps,))
         step_numbers = 1 + block * steps + jnp.arange(steps)  # stream 0 is the reset's
         return noise, jax.vmap(lambda n: self._draw(streams.key(seed, n)))(step_numbers)
+
+    def draw_batch(self, seeds: Array, block: Any, steps: int) -> PyTree:
+        return jax.vmap(lambda seed: self.draw(seed, block, steps), out_axes=1)(seeds)
 
     def advance(
         self, position: Position, distribution: Distribution, draws: PyTree
@@ -109,7 +112,7 @@ class Player:
         def step(position: Position, draws: PyTree) -> tuple[Position, Trajectory]:
             return self.advance(position, self.distribution(position.observation), draws)
 
-        draws = jax.vmap(lambda seed: self.draw(seed, block, steps), out_axes=1)(seeds)
+        draws = self.draw_batch(seeds, block, steps)
         return lax.scan(jax.vmap(step), positions, draws, unroll=hardware.tuning().unroll)
 
 

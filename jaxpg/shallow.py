@@ -5,7 +5,7 @@ unit, every parameter's gradient follows from the sum over samples of d * x * g.
 is stored, and the outputs that the rollout computed are not computed again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -100,6 +100,11 @@ def features(policy: Any) -> Callable[[PyTree], Float[Array, " feature"]]:
     return policy.features
 
 
+def moment_terms(features: Iterable[Array], cotangents: Iterable[Array]) -> list[Array]:
+    """What each gate is multiplied by: every cotangent times every feature, and times one."""
+    return [term for d in cotangents for term in (*(d * x for x in features), d)]
+
+
 def gated_moments(
     inner: Float[Array, "feature+1 hidden"],
     features: Float[Array, "sample feature"],
@@ -108,7 +113,7 @@ def gated_moments(
     def moments(features: Array, cotangents: Array) -> Array:
         """For a chunk whose samples lie along the last axis."""
         gates = jax.vmap(_before_relu, (None, 1))(inner, features) > 0
-        terms = [term for d in cotangents for term in (*(d * features), d)]
+        terms = moment_terms(features, cotangents)
         if hardware.on_cpu():
             return jnp.stack(terms) @ gates.astype(features.dtype)
         return jnp.stack([jnp.where(gates, term[:, None], 0).sum(0) for term in terms])

@@ -66,6 +66,8 @@ class Agent:
             options.refuse("critic", "critic_learning_rate", because='without baseline="value"')
         if options.policy is not None and (options.critic is not None or not has_critic):
             options.refuse(*MLP_OPTIONS, because="on your own network")
+        if options.normalize_observations and all(self.task.categories):
+            options.refuse("normalize_observations", because="on Discrete observations")
         self.policy, self.param_shapes = networks.build_policy(options, self.task)
         self.critic = networks.build_critic(options, self.task) if has_critic else None
         if options.optimizer is None:
@@ -107,7 +109,7 @@ class Agent:
             opt_state = self.critic_optimizer.init(params)
             state = state.replace(critic_params=params, critic_opt_state=opt_state)
         if self.options.normalize_observations:
-            statistics = normalization.start_observations(self.task.shapes[0])
+            statistics = normalization.start_observations(self.task.shapes[0], self.task.categories)
             state = state.replace(observation_stats=statistics)
         if self.options.scale_rewards:
             state = state.replace(reward_stats=normalization.RunningMoments.start())

@@ -22,10 +22,10 @@ class NNXNetwork:
 
         if not isinstance(module, nnx.Module):
             raise TypeError(f"{name} must be an instance of a Flax module, not {module!r:.80}")
-        self._graph, params, others = nnx.split(module, nnx.Param, ...)
+        graph, params, *others = nnx.split(module, nnx.Param, ...)
         if jax.tree.leaves(others):
             raise _stateful(name, "variables that are not nnx.Param")
-        self._params, self._merge = nnx.to_pure_dict(params), nnx.merge
+        self._graph, self._params, self._merge = graph, nnx.to_pure_dict(params), nnx.merge
 
     def init(self, key: Array, observation: PyTree) -> PyTree:
         return self._params
@@ -65,11 +65,9 @@ def _checked(name: str, module: Any, task: Task) -> tuple[Any, PyTree]:
 
 
 def _mlp(options: Options, task: Task, outputs: int, initial_std: float | None) -> policies.MLP:
-    leaves, sizes = jax.tree.leaves(task.shapes[0]), []
-    if any(jnp.issubdtype(leaf.dtype, jnp.integer) for leaf in leaves):
-        sizes = jax.tree.leaves(policies.categories(task.env.observation_space(task.params)))
+    categories = task.categories if any(task.categories) else ()
     layout = options.hidden, options.activation, options.weight_init
-    return policies.MLP(outputs, *layout, initial_std, tuple(sizes) if any(sizes) else ())
+    return policies.MLP(outputs, *layout, initial_std, categories)
 
 
 def build_policy(options: Options, task: Task) -> tuple[Any, PyTree]:

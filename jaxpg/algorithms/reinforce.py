@@ -26,7 +26,7 @@ def reinforce(options: ReinforceOptions) -> Algorithm:
         )
         observations, mask = trajectory.observation, trajectory.mask
         state, reward = agent.scaled_rewards(before, trajectory, ended=~mask)
-        to_go = stages.to_go(reward, mask, options.gamma)
+        to_go = stages.discounted_sums(reward, options.gamma)  # the padding holds zeros
 
         values = critic_direction = None
         if agent.critic is not None:

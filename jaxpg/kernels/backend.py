@@ -19,22 +19,22 @@ class Stages(NamedTuple):
     """The stages that have a fused form. Both forms have the same signatures."""
 
     episodes: Callable[..., rollout.Trajectory]
-    to_go: Callable[..., jax.Array]
+    discounted_sums: Callable[..., jax.Array]
     gradient_and_entropy: Callable[..., Any]
 
 
 _on_policy_gradient = partial(gradient.gradient_and_entropy, on_policy=True)
-XLA_STAGES = Stages(rollout.episodes, returns.to_go, _on_policy_gradient)
+XLA_STAGES = Stages(rollout.episodes, returns.discounted_sums, _on_policy_gradient)
 
 
 def fused_stages() -> Stages:
     from jaxpg.kernels import gradient, returns, rollout  # Pallas is slow to import
 
     fused_gradient = partial(_on_policy_gradient, moments_kernel=gradient.gated_moments)
-    return Stages(rollout.episodes, returns.to_go, fused_gradient)
+    return Stages(rollout.episodes, returns.discounted_sums, fused_gradient)
 
 
-def _device_obstacle() -> str | None:
+def device_obstacle() -> str | None:
     device = hardware.device()
     # The kernels have been checked against XLA on Hopper cards, and on no others.
     if getattr(device, "compute_capability", None) != "9.0":
@@ -45,7 +45,11 @@ def _device_obstacle() -> str | None:
 def _jax_obstacle() -> str | None:
     if jax.__version_info__ < (0, 11):
         return f"JAX {jax.__version__} is older than 0.11 (which needs Python 3.12)"
-    return "JAX is in 64-bit mode" if jax.config.jax_enable_x64 else None
+    return "JAX is in 64-bit mode" if jax.config.read("jax_enable_x64") else None
+
+
+def refusal(reason: str) -> ValueError:
+    return ValueError(f'backend="fused" cannot be used, because {reason}')
 
 
 def choose_backend(requested: str, obstacle: Callable[[], str | None]) -> tuple[Backend, Stages]:
@@ -53,10 +57,10 @@ def choose_backend(requested: str, obstacle: Callable[[], str | None]) -> tuple[
     if requested == "xla":
         return Backend("xla", "it was asked for"), XLA_STAGES
     # A fused step may be lowered for a GPU from any machine, so its device is checked later.
-    reason = (requested == "auto" and _device_obstacle()) or _jax_obstacle() or obstacle()
+    reason = (requested == "auto" and device_obstacle()) or _jax_obstacle() or obstacle()
     if not reason:
         why = "it was asked for" if requested == "fused" else "the GPU, task and policy allow it"
         return Backend("fused", why), fused_stages()
     if requested == "fused":
-        raise ValueError(f'backend="fused" cannot be used, because {reason}')
+        raise refusal(reason)
     return Backend("xla", reason), XLA_STAGES

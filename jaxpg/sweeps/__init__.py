@@ -1,0 +1,56 @@
+"""Trains a grid of settings, times seeds, as populations, and ranks the settings."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from jaxpg import checks
+from jaxpg.compute import hardware
+from jaxpg.presets import Preset
+from jaxpg.sweeps import population
+from jaxpg.sweeps.grid import Grid, seed_list
+from jaxpg.sweeps.results import Member, Row, Sweep
+
+__all__ = ["Member", "Row", "Sweep", "sweep"]
+
+# `batch_bytes` leaves out XLA's temporary copies, and the device may have other work.
+_SHARE_OF_MEMORY = 0.25
+
+
+def sweep(
+    env: str | Preset | Any,
+    grid: Mapping[str, Any] | None = None,
+    *,
+    algo: str | None = None,
+    seeds: int | Iterable[int] = 8,
+    updates: int | None = None,
+    episodes: int | None = None,
+    solved: float | None = None,
+    devices: Sequence[Any] | None = None,
+    max_bytes: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    **options: Any,
+) -> Sweep:
+    """Train every combination of the values in `grid` once per seed.
+
+    Args:
+        env: A gymnax id, an environment, or a `jaxpg.preset`, which then supplies the
+            algorithm, its options, `updates`, `episodes` and `solved`.
+        grid: Lists of values by option, such as `{"learning_rate": [0.01, 0.03]}`. A field of
+            the environment's parameters is named like `"env_params.gravity"`.
+        algo: "reinforce" (the default), "a2c" or "ppo".
+        seeds: How many seeds, counting from 0, or the seeds themselves.
+        updates: How long each member trains.
+        episodes: How many fresh episodes score each member.
+        solved: The mean return at which a member has solved the task.
+        devices: Those to share the members among. Default: all local ones.
+        max_bytes: The memory for members that train at once, per accelerator or for all CPU
+            devices together. Default: a quarter of what there is.
+        progress: Called with the number of members trained so far, and their total.
+        **options: The algorithm's options that all members share.
+    """
+    plan = Grid.of(env, algo, grid, options, updates=updates, episodes=episodes, solved=solved)
+    seeds = seed_list(seeds)
+    if max_bytes is None:
+        max_bytes = int(_SHARE_OF_MEMORY * hardware.memory_bytes())
+    budget = checks.count("max_bytes", max_bytes)
+    return Sweep(plan, seeds, population.train(plan, seeds, devices, budget, progress))

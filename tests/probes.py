@@ -1,0 +1,144 @@
+"""Tiny environments and networks whose right answers are known, for the tests to share."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+
+
+@struct.dataclass
+class ProbeState(environment.EnvState):
+    seen: Any
+
+
+class Probe(environment.Environment):
+    """An environment whose whole state is its observation and the time.
+
+    `start(key)` gives an observation, and `move(key, observation, action)` gives the next one,
+    the reward, and whether the episode has terminated.
+    """
+
+    def __init__(self, start, move, limit=1, actions=None, observations=None):
+        self.start, self.move, self.limit = start, move, limit
+        self.actions, self.observations = actions or spaces.Discrete(2), observations
+
+    @property
+    def default_params(self):
+        return environment.EnvParams(self.limit)
+
+    def reset_env(self, key, params):
+        seen = self.start(key)
+        return seen, ProbeState(0, seen)
+
+    def step_env(self, key, state, action, params):
+        seen, reward, terminated = self.move(key, state.seen, action)
+        return seen, ProbeState(state.time + 1, seen), reward, jnp.asarray(terminated), {}
+
+    def action_space(self, params):
+        return self.actions
+
+    def observation_space(self, params):
+        return self.observations or super().observation_space(params)
+
+
+def bandit(reward, actions=None, limit=1):
+    """Pays `reward(action)` at every step, and shows nothing."""
+    return Probe(lambda key: jnp.ones(1), lambda _, x, a: (x, reward(a), False), limit, actions)
+
+
+@struct.dataclass
+class Tables(environment.EnvParams):
+    start: Any = None  # (state,) probabilities
+    transition: Any = None  # (state, action, next state) probabilities
+    reward: Any = None  # (state, action)
+    terminal: Any = None  # (state,) whether arriving there ends the episode
+
+
+class Tabular(Probe):
+    """A finite MDP. Its tables are its parameters, so one compiled function serves many probes."""
+
+    def __init__(self, tables):
+        self.tables = tables
+        self.observations, self.actions = map(spaces.Discrete, tables.reward.shape)
+
+    @property
+    def default_params(self):
+        return self.tables
+
+    def reset_env(self, key, params):
+        seen = _draw(key, params.start)
+        return seen, ProbeState(0, seen)
+
+    def step_env(self, key, state, action, params):
+        seen = _draw(key, params.transition[state.seen, action])
+        reward = params.reward[state.seen, action]
+        return seen, ProbeState(state.time + 1, seen), reward, params.terminal[seen], {}
+
+
+def _draw(key, probabilities):
+    return (jax.random.uniform(key) >= probabilities.cumsum()[:-1]).sum(dtype=jnp.int32)
+
+
+def corridor(rewards, limit=100, terminates=True):
+    """Tables in which every action leads from state i to i + 1, and pays `rewards[i]`."""
+    states = len(rewards) + 1
+    following = np.eye(states)[np.minimum(np.arange(states) + 1, states - 1)]
+    return Tables(
+        max_steps_in_episode=limit,
+        start=jnp.asarray(np.eye(states)[0]),
+        transition=jnp.asarray(np.stack([following] * 2, axis=1)),
+        reward=jnp.asarray(np.array([[*rewards, 0]] * 2, float).T),
+        terminal=jnp.asarray((np.arange(states) == states - 1) & terminates),
+    )
+
+
+def expected_return(tables, probabilities):
+    """By backward induction, for a (state, action) table of a policy's probabilities."""
+    value = jnp.zeros(len(tables.start))
+    for _ in range(tables.max_steps_in_episode):
+        worth = tables.reward + tables.transition @ jnp.where(tables.terminal, 0, value)
+        value = (probabilities * worth).sum(1)
+    return tables.start @ value
+
+
+class Table(nn.Module):
+    """One row of outputs per integer observation: a tabular policy or critic, starting at 0."""
+
+    shape: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, observation):
+        return self.param("table", nn.initializers.zeros, self.shape)[observation]
+
+
+def table(values):
+    """The variables of a `Table`."""
+    return {"params": {"table": jnp.asarray(values, jnp.float32)}}
+
+
+def flat(tree):
+    """Every number in a pytree, as one NumPy vector."""
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def random_like(shapes, seed=0, scale=0.5):
+    """Weights far from their tidy starting values, made without compiling anything."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda x: rng.normal(0, scale, x.shape).astype(x.dtype), shapes)
+
+
+def random_params(network, observation, seed=0, scale=0.5):
+    return random_like(jax.eval_shape(network.init, jax.random.key(0), observation), seed, scale)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """Pytrees agree leaf by leaf, relative to the largest entry of each."""
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for found, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert np.shape(found) == np.shape(wanted)
+        margin = tolerance * np.abs(wanted).max()
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=margin, equal_nan=False)
