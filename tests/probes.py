@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
+from jax import lax
 
 
 @struct.dataclass
@@ -142,3 +143,29 @@ def assert_close(actual, expected, tolerance=1e-4):
         assert np.shape(found) == np.shape(wanted)
         margin = tolerance * np.abs(wanted).max()
         np.testing.assert_allclose(found, wanted, rtol=0, atol=margin, equal_nan=False)
+
+
+def every_operation(x):
+    """A vector made from four numbers by every operation that the kernels allow."""
+    a, b, c, _ = x
+    i, j, p, q = (2 * a).astype(int), (2 * b).astype(int), a > 0, b < c
+    reals = [
+        *(a + b, a - b, a * b, a / (1 + b**2), -a, abs(a), a**3 / 50, (1 + abs(a)) ** -2),
+        *(jnp.square(a), jnp.sqrt(abs(a)), lax.rsqrt(1 + abs(a)), jnp.log(1 + abs(a))),
+        *(jnp.sin(a), jnp.cos(a), jnp.tanh(a), jnp.arctan2(a, b), lax.erf(a), jnp.exp(-abs(a))),
+        *(jnp.floor(a), jnp.ceil(a), jnp.round(a), jnp.sign(a), a % 1.5, jax.nn.sigmoid(a)),
+        *(jnp.maximum(a, b), jnp.minimum(a, b), lax.clamp(-1.0, a, 1.0), jax.nn.relu(a)),
+        *(x.sum(), x.max(), x.min(), x.prod() / 50, x[abs(i) & 3]),
+        *(x[::-1] * jnp.arange(4))[1:3],
+        x.reshape(2, 2).T[0, 1],
+    ]
+    integers = [
+        *(i + j, i - j, i * j, -i, abs(i), i**2, jnp.square(i), jnp.maximum(i, j)),
+        *(jnp.minimum(i, j), lax.clamp(-1, i, 1), i & j, i | j, i ^ j, ~i, jnp.where(p, i, j)),
+    ]
+    flags = [
+        *(f(u, v) for f in (lax.eq, lax.ne, lax.ge, lax.le) for u, v in ((a, b), (i, j))),
+        *(i > j, i < j, p & q, p | q, p ^ q, ~p, p == q, p != q, jnp.where(p, q, c > 1)),
+        *((x > 0).any(), (x > 0).all(), i.astype(bool)),
+    ]
+    return [jnp.stack(group).astype(float) for group in (reals, integers, flags)]

@@ -54,7 +54,7 @@ _NUMBERS = "abs add eq ge gt le lt max min mul ne neg square sub"
 NATIVE = {
     "f": f"{_NUMBERS} atan2 cos div erf exp log round rsqrt sign sin sqrt tanh".split(),
     "i": f"{_NUMBERS} and not or xor".split(),
-    "b": ["and", "not", "or", "xor"],
+    "b": ["and", "eq", "ne", "not", "or", "xor"],
 }
 # Mosaic GPU lacks these, or some of their cases.
 REWRITTEN: dict[str, tuple[str, Callable[..., Array]]] = {

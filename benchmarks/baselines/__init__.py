@@ -1,0 +1,1 @@
+"""The implementations that jaxpg is measured against."""
