@@ -22,16 +22,16 @@ def number(name: str, value: Any) -> float:
     raise TypeError(f"{name} must be a single number, not {value!r:.60}")
 
 
-def count(name: str, value: Any) -> int:
-    """A whole number of at least 1 that is known before tracing."""
+def count(name: str, value: Any, least: int = 1) -> int:
+    """A whole number that is known before tracing."""
     if _is_traced(value):
         raise TypeError(
             f"{name} sets array sizes, so it cannot be traced: pass a Python integer, "
             "and loop over sizes in Python"
         )
     parsed = number(name, value)
-    if not parsed.is_integer() or parsed < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, not {value}")
+    if not parsed.is_integer() or parsed < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value}")
     return int(parsed)
 
 

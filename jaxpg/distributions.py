@@ -89,7 +89,7 @@ class Categorical(struct.PyTreeNode):
 
         def search(odds: Array, noise: Array) -> Array:
             edges = jnp.cumsum(odds)
-            method = "compare_all" if len(odds) <= 64 else "scan_unrolled"
+            method = "compare_all" if len(odds) <= 16 else "scan_unrolled"
             action = jnp.searchsorted(edges[:-1], noise * edges[-1], side="right", method=method)
             # A parallel sum can round a sliver of probability onto an action that has none.
             return jnp.where(odds[action] > 0, action, odds.argmax()).astype(jnp.int32)

@@ -32,7 +32,9 @@ def test_reward_to_go_is_the_discounted_sum_of_the_rest_of_the_episode(seed, gam
     reward, mask = ragged(seed)
     expected = np.zeros(mask.shape)
     for t, env in np.argwhere(mask):
-        expected[t, env] = sum(r * gamma**k for k, r in enumerate(reward[t : mask[:, env].sum(), env]))
+        expected[t, env] = sum(
+            r * gamma**k for k, r in enumerate(reward[t : mask[:, env].sum(), env])
+        )
     np.testing.assert_allclose(to_go(reward, mask, gamma), expected, atol=1e-5)
 
 
@@ -77,7 +79,9 @@ def test_the_default_weights_tell_a_good_episode_from_a_bad_one():
 @pytest.mark.parametrize("baseline", ["leave_one_out", "value", "none"])
 def test_a_single_sample_has_a_finite_weight(baseline, normalize):
     values = column(0.0) if baseline == "value" else None
-    found = weights(column(3.0), column(True), baseline=baseline, normalize=normalize, values=values)
+    found = weights(
+        column(3.0), column(True), baseline=baseline, normalize=normalize, values=values
+    )
     assert found[0, 0] == (3 if normalize == "none" else 0)
 
 

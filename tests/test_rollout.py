@@ -100,7 +100,9 @@ def test_segments_run_on_restart_afresh_and_keep_the_final_observation():
     assert played.mask.all()
     assert not played.terminated.any()
     going = ~ends[:-1]
-    np.testing.assert_array_equal(played.next_observation[:-1][going], played.observation[1:][going])
+    np.testing.assert_array_equal(
+        played.next_observation[:-1][going], played.observation[1:][going]
+    )
     assert_all_differ(played.observation, played.next_observation[ends], played.action)
 
 

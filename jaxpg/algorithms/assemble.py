@@ -15,7 +15,7 @@ from jaxtyping import Array, PyTree
 from jaxpg import checks, policies, rollout
 from jaxpg.algorithms.agent import Agent
 from jaxpg.algorithms.interface import Algorithm, Metrics, State
-from jaxpg.compute import hardware
+from jaxpg.compute import hardware, streams
 from jaxpg.distributions import Distribution
 from jaxpg.kernels.backend import Backend
 from jaxpg.options import Options, check_keywords
@@ -41,17 +41,6 @@ def takes(
         return factory
 
     return decorate
-
-
-def _typed(key: Array) -> Array:
-    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
-        return key
-    if key.dtype == jnp.uint32 and key.ndim == 1:
-        return jax.random.wrap_key_data(key)
-    raise TypeError(
-        f"key must be one key, like jax.random.key(0), not {key.dtype}{list(key.shape)}; "
-        "use jax.vmap for several"
-    )
 
 
 def _shaped_like(name: str, tree: PyTree, shapes: PyTree) -> PyTree:
@@ -115,7 +104,9 @@ def assemble(name: str, agent: Agent, update: Update, steps: int, backend: Backe
     def init(key: Array, params: PyTree = None) -> State:
         if params is not None:
             params = _shaped_like("params", params, agent.param_shapes)
-        return _on_mesh(agent, agent.initial_state, (whole, whole), split)(_typed(key), params)
+        return _on_mesh(agent, agent.initial_state, (whole, whole), split)(
+            streams.typed(key), params
+        )
 
     @jax.jit  # so that it is traced once, however many lengths `train` is called with
     def local_step(state: State) -> tuple[State, Metrics]:
@@ -145,7 +136,7 @@ def assemble(name: str, agent: Agent, update: Update, steps: int, backend: Backe
             )
             return lax.all_gather(mine, axis, tiled=True)[:num_episodes] if axis else mine
 
-        return _on_mesh(agent, play, (split, whole), whole)(state, _typed(key))
+        return _on_mesh(agent, play, (split, whole), whole)(state, streams.typed(key))
 
     @jax.jit
     def distribution(state: State, observation: PyTree) -> Distribution:
@@ -155,7 +146,7 @@ def assemble(name: str, agent: Agent, update: Update, steps: int, backend: Backe
     @functools.partial(jax.jit, static_argnames="greedy")
     def act(state: State, key: Array, observation: PyTree, greedy: bool = False) -> Array:
         choices = distribution(state, observation)
-        return task.to_env(choices.mode() if greedy else choices.sample(_typed(key)))
+        return task.to_env(choices.mode() if greedy else choices.sample(streams.typed(key)))
 
     def train(state: State, num_updates: int) -> tuple[State, Metrics]:
         return compiled_train(state, checks.count("num_updates", num_updates))

@@ -1,6 +1,7 @@
 """Types for command-line arguments, which take values as people write them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,15 +26,24 @@ def _seed(name: str, text: str) -> int:
     return int(number)
 
 
+def _picture(name: str, text: str) -> Path:
+    path = Path(text).expanduser()
+    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
+        raise ValueError(f"{name} must end in .png, .svg, .pdf or .jpg, not {path.name!r}")
+    return path
+
+
 _COUNT = _checked(checks.count)
 _PATH = _checked(lambda _, text: Path(text).expanduser())
 
 Count = Annotated[int, _COUNT]
 OptionalCount = Annotated[int | None, _COUNT]
+Whole = Annotated[int, _checked(partial(checks.count, least=0))]
 OptionalReal = Annotated[float | None, _checked(checks.real)]
 Seed = Annotated[int, _checked(_seed)]
 UserPath = Annotated[Path, _PATH]
 OptionalPath = Annotated[Path | None, _PATH]
+ChartPath = Annotated[Path | None, _checked(_picture)]
 Json = Annotated[bool, Parameter(help="Print one JSON object, and nothing else, on stdout.")]
 Devices = Annotated[
     OptionalCount, Parameter(help="Devices to split the batch over. Default: as many as help.")

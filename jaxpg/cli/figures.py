@@ -12,24 +12,28 @@ if TYPE_CHECKING:
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 
 
-def new_axes(x_label: str, y_label: str, title: str = "") -> "Axes":
+def new_chart(x_label: str, *y_labels: str, title: str = "") -> list["Axes"]:
+    """One panel per y label, stacked over a shared x axis."""
     from matplotlib.figure import Figure
 
-    axes = Figure(figsize=(7, 4), dpi=130, layout="constrained").subplots()
-    axes.set(xlabel=x_label, ylabel=y_label)
-    axes.set_title(title, loc="left")
-    axes.set_prop_cycle(color=COLOURS)
-    axes.xaxis.set_major_formatter(lambda value, _: quantity(value))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="0.92")
-    axes.set_axisbelow(True)
-    axes.margins(x=0.01)
-    return axes
+    figure = Figure(figsize=(7, 2 + 1.8 * len(y_labels)), dpi=110, layout="constrained")
+    panels = list(figure.subplots(len(y_labels), sharex=True, squeeze=False).flat)
+    for axes, y_label in zip(panels, y_labels, strict=True):
+        axes.set(ylabel=y_label, axisbelow=True, xmargin=0.01)
+        axes.set_prop_cycle(color=COLOURS)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="0.92")
+    panels[0].set_title(title, loc="left")
+    panels[-1].set_xlabel(x_label)
+    panels[-1].xaxis.set_major_formatter(lambda value, _: quantity(value))
+    return panels
 
 
 def save_figure(axes: "Axes", path: Path) -> None:
     """Write the chart in the format that the path's suffix names."""
     figure = axes.get_figure(root=True)
     assert figure is not None
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(frameon=False, fontsize="small")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)

@@ -49,6 +49,18 @@ PHILOX = define_prng_impl(
 )
 
 
+def typed(key: Array) -> Array:
+    """One key, typed or legacy, as a typed key."""
+    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
+        return key
+    if key.dtype == jnp.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(key)
+    raise TypeError(
+        f"key must be one key, like jax.random.key(0), not {key.dtype}{list(key.shape)}; "
+        "use jax.vmap for several"
+    )
+
+
 def root(key: Array) -> UInt32[Array, "2"]:
     return jax.random.bits(key, (2,), jnp.uint32)
 

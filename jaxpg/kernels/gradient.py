@@ -36,13 +36,17 @@ def _moments(inner: Array, features: Array, cotangents: Array, inside: Array) ->
 
         def add_samples(number: Any, sums: list[Array]) -> list[Array]:
             some = pl.ds(block * _BLOCK_SAMPLES + number * rows, rows)
-            xs, ds = ([tile.load_rows(r.at[some]) for r in rs] for rs in (feature_refs, cotangent_refs))
+            xs, ds = (
+                [tile.load_rows(r.at[some]) for r in rs] for rs in (feature_refs, cotangent_refs)
+            )
             gates = jnp.where(tile.before_relu(weights, xs) > 0, 1.0, 0.0)
             pairs = zip(sums, shallow.moment_terms(xs, ds), strict=True)
             return [total + gates * tile.spread_rows(term) for total, term in pairs]
 
         def add_several(group: Any, sums: list[Array]) -> list[Array]:
-            return lax.fori_loop(0, unroll, lambda i, s: add_samples(group * unroll + i, s), sums, unroll=True)
+            return lax.fori_loop(
+                0, unroll, lambda i, s: add_samples(group * unroll + i, s), sums, unroll=True
+            )
 
         groups = live_ref[block] * (_BLOCK_SAMPLES // (rows * unroll))
         sums = lax.fori_loop(0, groups, add_several, [tile.zeros()] * (outputs * inputs))

@@ -181,7 +181,9 @@ class Lanewise:
 
     def check(self) -> None:
         """Raise `UnsupportedError` unless every operation can be evaluated."""
-        jax.eval_shape(functools.partial(self, range(len(self.results))), self.shared, *self._arguments)
+        jax.eval_shape(
+            functools.partial(self, range(len(self.results))), self.shared, *self._arguments
+        )
 
     def __call__(
         self, results: Sequence[int], shared: Sequence[Any], *arguments: Sequence[Any]

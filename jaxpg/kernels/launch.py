@@ -27,7 +27,9 @@ class Tile:
         if split == 1:
             self._layout = plgpu.Layout.TILED(plgpu.Tiling(tiles), (-4,), (-2,), -1)
         else:
-            self._layout = plgpu.Layout.TILED(plgpu.Tiling((*tiles, (vector,))), (-5,), (-3, -2), -1)
+            self._layout = plgpu.Layout.TILED(
+                plgpu.Tiling((*tiles, (vector,))), (-5,), (-3, -2), -1
+            )
         self.row_layout, self.unit_layout = self._layout.reduce(1), self._layout.reduce(0)
 
     def load_rows(self, ref: Any) -> Array:

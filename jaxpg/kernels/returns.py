@@ -34,7 +34,9 @@ def _sums(terms: Steps, discount: Array) -> Steps:
         size = _LOADS_IN_FLIGHT
         later = tile.as_rows(jnp.float32(0))
         if steps >= size:
-            later = lax.fori_loop(0, steps // size, lambda i, x: walk(steps - i * size, size, x), later)
+            later = lax.fori_loop(
+                0, steps // size, lambda i, x: walk(steps - i * size, size, x), later
+            )
         walk(steps % size, steps % size, later)
 
     terms = padded(terms, width)
