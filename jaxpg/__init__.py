@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from jaxpg.policies import MLP
     from jaxpg.presets import preset
     from jaxpg.rollout import Trajectory
-    from jaxpg.runs import load, save
+    from jaxpg.runs.saving import load, save
+    from jaxpg.runs.training import fit
     from jaxpg.sweeps import sweep
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "State",
     "Trajectory",
     "a2c",
+    "fit",
     "games",
     "gradient",
     "load",
@@ -51,11 +53,12 @@ _HOMES = {
     "State": "algorithms.interface",
     "Trajectory": "rollout",
     "a2c": "algorithms.a2c",
-    "load": "runs",
+    "fit": "runs.training",
+    "load": "runs.saving",
     "ppo": "algorithms.ppo",
     "preset": "presets",
     "reinforce": "algorithms.reinforce",
-    "save": "runs",
+    "save": "runs.saving",
     "sweep": "sweeps",
 }
 

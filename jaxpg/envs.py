@@ -69,18 +69,24 @@ def _like_default(name: str, value: Any, default: Any) -> Any:
     return int(number) if isinstance(default, int) and number.is_integer() else number
 
 
+def changed(params: Any, changes: Mapping[str, Any]) -> Any:
+    """An environment's parameters, with some fields set to values as people type them."""
+    for spelling, value in changes.items():
+        names = [field.name for field in dataclasses.fields(params)]
+        name = checks.choice("env_params field", spelling, names)
+        value = _like_default(f"env_params.{name}", value, getattr(params, name))
+        params = dataclasses.replace(params, **{name: value})
+    return params
+
+
 def _bound_params(env: Any, given: Any) -> Any:
     """The environment's parameters, from None, a dict of changes, or the parameters themselves."""
     default = getattr(env, "default_params", None)
     if given is None or not dataclasses.is_dataclass(default):
         return default if given is None else given
-    names = [field.name for field in dataclasses.fields(default)]
     if isinstance(given, Mapping):
-        changes = {}
-        for spelling, value in given.items():
-            name = checks.choice("env_params field", spelling, names)
-            changes[name] = _like_default(f"env_params.{name}", value, getattr(default, name))
-        return dataclasses.replace(default, **changes)  # type: ignore[type-var]
+        return changed(default, given)
+    names = [field.name for field in dataclasses.fields(default)]
     if missing := [name for name in names if not hasattr(given, name)]:
         raise TypeError(
             f"env_params must be this environment's parameters, or a dict of fields to change, "

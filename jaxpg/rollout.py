@@ -179,6 +179,7 @@ def episodes(
     num_envs: int,
     *,
     horizon: int | None = None,
+    greedy: bool = False,
     env_params: Any = None,
     first_env: Any = 0,
 ) -> Trajectory:
@@ -189,7 +190,7 @@ def episodes(
     """
     task = as_task(env, env_params)
     horizon, num_envs = task.horizon(horizon), checks.count("num_envs", num_envs)
-    player = Player(task, policy, params)
+    player = Player(task, policy, params, greedy=greedy)
     blocks, block_steps = hardware.even_split(horizon, BLOCK_STEPS)
     reward, mask = (jax.ShapeDtypeStruct((), jnp.result_type(kind)) for kind in (float, bool))
     step = Trajectory(task.shapes[0], task.action_shape, reward, mask, player.distribution_shape)

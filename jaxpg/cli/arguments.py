@@ -26,11 +26,13 @@ def _seed(name: str, text: str) -> int:
     return int(number)
 
 
-def _picture(name: str, text: str) -> Path:
-    path = Path(text).expanduser()
-    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
-        raise ValueError(f"{name} must end in .png, .svg, .pdf or .jpg, not {path.name!r}")
-    return path
+def _file(*suffixes: str) -> Parameter:
+    def check(name: str, text: str) -> Path:
+        if (path := Path(text).expanduser()).suffix.lower() not in suffixes:
+            raise ValueError(f"{name} must end in {' or '.join(suffixes)}, not {path.name!r}")
+        return path
+
+    return _checked(check)
 
 
 _COUNT = _checked(checks.count)
@@ -41,9 +43,14 @@ OptionalCount = Annotated[int | None, _COUNT]
 Whole = Annotated[int, _checked(partial(checks.count, least=0))]
 OptionalReal = Annotated[float | None, _checked(checks.real)]
 Seed = Annotated[int, _checked(_seed)]
-UserPath = Annotated[Path, _PATH]
+RunPath = Annotated[Path, Parameter(help="A run's directory.")]
 OptionalPath = Annotated[Path | None, _PATH]
-ChartPath = Annotated[Path | None, _checked(_picture)]
+ChartPath = Annotated[Path | None, _file(".png", ".svg", ".pdf", ".jpg")]
+GifPath = Annotated[Path | None, _file(".gif")]
+Greedy = Annotated[bool, Parameter(help="Take the likeliest action, and do not sample.")]
+OwnEnv = Annotated[
+    str | None, Parameter(help="module:function again, for a run on your own environment.")
+]
 Json = Annotated[bool, Parameter(help="Print one JSON object, and nothing else, on stdout.")]
 Devices = Annotated[
     OptionalCount, Parameter(help="Devices to split the batch over. Default: as many as help.")

@@ -3,9 +3,13 @@
 import importlib
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxpg.presets import Preset
+from jaxpg.runs.record import Record
+
+if TYPE_CHECKING:
+    from jaxpg.algorithms.interface import Algorithm
 
 
 def is_own(name: str) -> bool:
@@ -39,6 +43,23 @@ def env_keywords(preset: Preset) -> dict[str, Any]:
 
     changes = preset.options.get("env_params", {})
     if not is_own(preset.env):
-        return {"env": envs.canonical_id(preset.env), "env_params": changes or None}
+        return {"env": envs.canonical_id(preset.env), "env_params": changes}
     env, params = import_environment(preset.env)
-    return {"env": env, "env_params": vars(params) | changes if changes else params}
+    return {"env": env, "env_params": envs.changed(params, changes)}
+
+
+def rebuild(record: Record, env: str | None, **keywords: Any) -> "Algorithm":
+    """A saved run's algorithm. A user's own environment is imported only if `env` names it."""
+    if "env" not in record.own:
+        if env is not None and env.lower() != record.env.lower():
+            raise ValueError(f"--env is for a run on your own environment, not on {record.env}")
+        return record.build(**keywords)
+    if env is None or not is_own(env):
+        raise ValueError(
+            f"this run is on your own environment ({record.env}), and opening a run imports "
+            "nothing: name it again, with --env module:function"
+        )
+    keywords["env"], params = import_environment(env)
+    if "env_params" in record.own:
+        keywords["env_params"] = params
+    return record.build(**keywords)

@@ -1,9 +1,13 @@
-"""Results go to standard output, and everything else to standard error."""
+"""Where things go: results to standard output or under runs/, and the rest to standard error."""
 
+import itertools
 import json
 import math
+import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from cyclopts import CycloptsError
@@ -35,6 +39,17 @@ def _plain(value: Any) -> Any:
 def print_json(result: Mapping[str, Any]) -> None:
     """One strict JSON object: arrays become lists, paths text, and NaN or infinity null."""
     print(json.dumps(_plain(result), allow_nan=False, default=str), flush=True)
+
+
+def new_directory(name: str) -> Path:
+    """Make a numbered directory under runs/, which no other process can have been given."""
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-")
+    numbers = itertools.count(1)
+    Path("runs").mkdir(exist_ok=True)
+    while True:
+        with suppress(FileExistsError):
+            (path := Path("runs", f"{stem}-{next(numbers)}")).mkdir()
+            return path
 
 
 def quantity(number: float) -> str:

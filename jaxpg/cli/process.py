@@ -38,13 +38,16 @@ def useful_devices(options: Any, available: int, least_envs: int) -> int:
     return 1
 
 
-def local_devices(cpu_devices: int) -> list[Any]:
+def local_devices(cpu_devices: int, asked: int | None) -> list[Any]:
     """Start JAX: its accelerators, or else this many CPU devices. Call before importing gymnax."""
     import jax
 
     with suppress(RuntimeError):  # called from a program in which JAX has already started
         jax.config.update("jax_num_cpu_devices", cpu_devices)
-    return jax.local_devices()
+    devices = jax.local_devices()
+    if asked and asked > len(devices):
+        raise ValueError(f"--devices {asked} is more than the {len(devices)} that JAX can see")
+    return devices
 
 
 def choose_mesh(options: Any, asked: int | None = None, saved: int | None = None) -> "Mesh | None":
@@ -55,9 +58,7 @@ def choose_mesh(options: Any, asked: int | None = None, saved: int | None = None
     import jax
 
     on_cpu = useful_devices(options, cores(), _LEAST_ENVS_PER_CPU)
-    devices = local_devices(asked or saved or on_cpu)
-    if asked and asked > len(devices):
-        raise ValueError(f"--devices {asked} is more than the {len(devices)} that JAX can see")
+    devices = local_devices(asked or saved or on_cpu, asked)
     if asked or (saved and saved <= len(devices)):
         count = asked or saved
     elif devices[0].platform == "cpu":

@@ -26,6 +26,10 @@ def _defaults(name: str) -> dict[str, Any]:
     return {algo: getattr(kind, name) for algo, kind in owners.items()}
 
 
+def _may_be_none(name: str) -> bool:
+    return None in _defaults(name).values()
+
+
 def _shown(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
 
@@ -74,8 +78,8 @@ class Settings(_Flags):
 def parse_option(name: str, typed: Any) -> Any:
     """The checked value of a declared option, from its text."""
     if isinstance(typed, list):
-        typed = " ".join(typed).strip("()[]").replace(",", " ").split()
-    elif str(typed).lower() == "none" and None in _defaults(name).values():
+        typed = " ".join(typed).strip("()[]").lower().replace(",", " ").replace("x", " ").split()
+    elif str(typed).lower() == "none" and _may_be_none(name):
         return None
     return _DECLARED[name].check(name, typed)
 
@@ -95,7 +99,27 @@ def assignments(flag: str, items: Iterable[str]) -> dict[str, str]:
     for name, equals, value in pairs:
         if not (name.strip() and value.strip()):
             raise ValueError(f"{flag} takes NAME=VALUE, not {name + equals + value!r}")
-    return {name.strip().lower().replace("-", "_"): value.strip() for name, _, value in pairs}
+    named = {name.strip().lower().replace("-", "_"): value.strip() for name, _, value in pairs}
+    if len(named) < len(pairs):
+        raise ValueError(f"{flag} names the same thing twice")
+    return named
+
+
+def parse_grid(items: list[str], settings: Settings | None) -> dict[str, list[Any]]:
+    """The values that `--grid` lists for each name."""
+    grid = {}
+    for name, text in assignments("--grid", items).items():
+        if getattr(settings, name, None) is not None:
+            raise ValueError(f"{name} is given twice: put it in --grid, or give it one value")
+        words = text.strip("[]").replace(",", " ").split()
+        if name == "hidden":
+            grid[name] = [parse_option(name, [word]) for word in words]
+        else:
+            grid[name] = [
+                None if word.lower() == "none" and _may_be_none(name) else parse_value(word)
+                for word in words
+            ]
+    return grid
 
 
 def _base(env: str | None, settings: Settings) -> Preset:

@@ -1,0 +1,91 @@
+"""What `train` and `resume` share: carrying out a run's plan, and reporting on it."""
+
+import shlex
+import signal
+import sys
+import time
+from contextlib import ExitStack
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from jaxpg.cli import output, progress
+from jaxpg.runs import log, tensorboard
+from jaxpg.runs.directory import RunDirectory
+from jaxpg.runs.record import Record
+
+if TYPE_CHECKING:
+    from jaxpg.algorithms.interface import Algorithm
+
+
+def check_tensorboard(wanted: bool) -> None:
+    if wanted and not find_spec("tensorboardX"):
+        raise ValueError("--tensorboard needs tensorboardX: pip install 'jaxpg[tensorboard]'")
+
+
+def _command(name: str, run: RunDirectory, record: Record) -> str:
+    env = ["--env", record.env] if "env" in record.own and name != "plot" else []
+    return shlex.join(["jaxpg", name, str(run.path), *env])
+
+
+def carry_out(run: RunDirectory, record: Record, algo: "Algorithm", json: bool) -> None:
+    """Train `run`, which must be locked, from its last checkpoint or else from its seed."""
+    import jax
+
+    from jaxpg.runs import saving
+    from jaxpg.runs.training import Trainer
+
+    plan, started = record.plan, time.perf_counter()
+    output.note(
+        f"{record.algo} on {record.env}, {algo.backend.name} backend: {algo.backend.reason}"
+    )
+    # The slowest program compiles first, so that all the rest overlaps with it.
+    trainer = Trainer(algo, saving.shapes(algo), plan)
+    if run.checkpoints() or plan.seed is None:
+        state = saving.restore(run, algo)
+    else:
+        state = algo.init(jax.random.key(plan.seed))
+    trainer.evaluator  # noqa: B018
+    done, steps = int(state.updates), int(state.env_steps)
+    run.discard_after(done)
+    run.write_record(record)
+    seconds = log.rewind(run.metrics, done)
+
+    with ExitStack() as stack:
+        previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        stack.callback(signal.signal, signal.SIGTERM, previous)
+        show = stack.enter_context(progress.display("update", done, plan.updates or done))
+        callbacks = [meter := progress.Meter(show, steps, seconds)]
+        if plan.tensorboard:
+            callbacks += [stack.enter_context(tensorboard.writer(run.path / "tensorboard", steps))]
+        try:
+            state = trainer.train(state, run, callbacks)
+        except (KeyboardInterrupt, SystemExit):
+            output.note(f"stopped and saved; carry on with: {_command('resume', run, record)}")
+            raise
+
+    result = {
+        "run": run.path,
+        "env": record.env,
+        "algo": record.algo,
+        "backend": algo.backend.name,
+        "devices": 1 if algo.options.mesh is None else algo.options.mesh.size,
+        "updates": int(state.updates),
+        "skipped": meter.skipped,
+        "env_steps": meter.env_steps,
+        "seconds": meter.seconds,
+        "steps_per_second": meter.env_steps / meter.seconds if meter.seconds else None,
+        "mean_return": trainer.mean_return(state),
+        "episodes": plan.episodes,
+        "setup_seconds": time.perf_counter() - started - (meter.seconds - seconds),
+    }
+    if json:
+        output.print_json(result)
+        return
+    print(f"Mean return {result['mean_return']:.5g} over {plan.episodes} fresh episodes.")
+    print(
+        f"{result['updates']} updates and {output.quantity(meter.env_steps)} steps "
+        f"in {meter.seconds:.3g} s of training. Saved in {run.path}. Next:"
+    )
+    for name in ("eval", "render", "plot"):
+        print(f"  {_command(name, run, record)}")
+    print(f"  {_command('resume', run, record)} --updates {2 * int(state.updates)}")

@@ -1,0 +1,58 @@
+"""`jaxpg eval`."""
+
+import math
+
+from jaxpg.cli import environments, output
+from jaxpg.cli.arguments import Count, Greedy, Json, OwnEnv, RunPath, Seed
+from jaxpg.runs.directory import RunDirectory
+
+
+def evaluate(
+    directory: RunPath,
+    /,
+    *,
+    episodes: Count = 100,
+    greedy: Greedy = False,
+    seed: Seed = 0,
+    env: OwnEnv = None,
+    json: Json = False,
+) -> None:
+    """Measure a saved policy on fresh episodes.
+
+    Args:
+        episodes: How many to play.
+        seed: Seeds them.
+    """
+    run = RunDirectory(directory)
+    algo = environments.rebuild(run.read_record(), env)
+
+    import jax
+    import numpy as np
+    from scipy import special
+
+    from jaxpg.runs import saving
+
+    state = saving.restore(run, algo)
+    returns = np.asarray(algo.evaluate(state, jax.random.key(seed), episodes, greedy), float)
+    mean, deviation = returns.mean(), returns.std(ddof=1) if episodes > 1 else math.nan
+    margin = special.stdtrit(episodes - 1, 0.975) * deviation / math.sqrt(episodes)
+    if json:
+        output.print_json(
+            {
+                "mean_return": mean,
+                "interval": [mean - margin, mean + margin],
+                "std": deviation,
+                "min": returns.min(),
+                "median": np.median(returns),
+                "max": returns.max(),
+                "episodes": episodes,
+                "greedy": greedy,
+                "updates": int(state.updates),
+            }
+        )
+        return
+    kind = "greedy" if greedy else "sampled"
+    print(f"Mean return {mean:.5g} over {episodes} {kind} episodes, at update {state.updates}.")
+    if episodes > 1:
+        print(f"95% interval of the mean: {mean - margin:.5g} to {mean + margin:.5g}.")
+        print(f"Deviation {deviation:.3g}; from {returns.min():.5g} to {returns.max():.5g}.")

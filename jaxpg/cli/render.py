@@ -1,0 +1,47 @@
+"""`jaxpg render`."""
+
+from types import SimpleNamespace
+
+from jaxpg.cli import environments
+from jaxpg.cli.arguments import Count, GifPath, Greedy, OwnEnv, RunPath, Seed
+from jaxpg.runs.directory import RunDirectory
+
+
+def render(
+    directory: RunPath,
+    /,
+    *,
+    out: GifPath = None,
+    episodes: Count = 1,
+    greedy: Greedy = False,
+    seed: Seed = 0,
+    env: OwnEnv = None,
+) -> None:
+    """Make a GIF of a saved policy playing.
+
+    Args:
+        out: The file to write. Default: episode.gif in the run's directory.
+        episodes: How many to show, one after another.
+        seed: Seeds them.
+    """
+    run = RunDirectory(directory)
+    record = run.read_record()
+    algo = environments.rebuild(record, env)
+
+    import jax
+
+    from jaxpg import envs, rollout
+    from jaxpg.runs import pictures, saving
+
+    task = envs.Task(algo.env, algo.env_params)
+    paint = pictures.painter(algo.env.name if env else record.env, task.shapes[0])
+    state, policy = saving.restore(run, algo), SimpleNamespace(apply=algo.distribution)
+    play = jax.jit(lambda *args: rollout.episodes(task, policy, *args, episodes, greedy=greedy))
+    played = jax.device_get(play(state, jax.random.key(seed)))
+    shown = [
+        (played.observation[:length, i], played.reward[:length, i])
+        for i, length in enumerate(played.mask.sum(0))
+    ]
+    out = out or run.path / "episode.gif"
+    pictures.write_gif(out, paint, shown)
+    print(f"Wrote {out}: {played.mask.sum()} steps, mean return {played.reward.sum(0).mean():.5g}.")

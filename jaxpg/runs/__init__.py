@@ -1,0 +1,1 @@
+"""Runs that last: their directory, checkpoints and metrics, and the loop that writes them."""

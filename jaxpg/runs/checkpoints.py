@@ -1,0 +1,82 @@
+"""One state as one Orbax checkpoint: named host arrays, so that it is tied to no device."""
+
+import logging
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+Arrays = dict[str, np.ndarray]
+
+_CHECKSUM = "checksum"
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
+
+
+def _raw(leaf: Any) -> Any:
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
+def to_arrays(state: PyTree) -> Arrays:
+    arrays = {_name(path): np.asarray(_raw(x)) for path, x in jax.tree.leaves_with_path(state)}
+    return {name: array for name, array in arrays.items() if array.size}  # Orbax's rule
+
+
+def from_arrays(arrays: Arrays, like: PyTree) -> PyTree:
+    """The inverse of `to_arrays`. Raises unless they are exactly the arrays that `like` has."""
+    left = dict(arrays)
+
+    def leaf(path: Any, like: Any) -> jax.Array:
+        wanted = jax.eval_shape(jax.random.key_data, like) if _is_key(like) else like
+        array = left.pop(_name(path), None) if wanted.size else np.zeros(wanted.shape, wanted.dtype)
+        if array is None or array.shape != wanted.shape:
+            found = "is missing" if array is None else f"has shape {array.shape}"
+            raise ValueError(
+                f"the checkpoint does not fit this algorithm: {_name(path)} {found}, and should "
+                f"have shape {wanted.shape}"
+            )
+        value = jax.device_put(array.astype(wanted.dtype))
+        return jax.random.wrap_key_data(value, dtype=like.dtype) if _is_key(like) else value
+
+    state = jax.tree.map_with_path(leaf, like)
+    if left:
+        raise ValueError(f"the checkpoint does not fit this algorithm, which has no {min(left)}")
+    return state
+
+
+def checksum(arrays: Arrays) -> int:
+    return zlib.crc32(b"".join(name.encode() + arrays[name].tobytes() for name in sorted(arrays)))
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # slow to import
+
+    # Failures are raised, so Orbax need not log their tracebacks too.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    this = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=this, active_processes={this})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def write(path: Path, arrays: Arrays) -> None:
+    """`path` appears whole or not at all: Orbax writes elsewhere, and renames."""
+    with _checkpointer() as checkpointer:
+        checkpointer.save(path, arrays | {_CHECKSUM: np.array(checksum(arrays))})
+
+
+def read(path: Path) -> Arrays:
+    with _checkpointer() as checkpointer:
+        arrays = checkpointer.restore(path)
+    if arrays.pop(_CHECKSUM, None) != checksum(arrays):
+        raise ValueError("its checksum is wrong")
+    return arrays

@@ -1,0 +1,83 @@
+"""Training in compiled chunks of a fraction of a second, between which the host can act."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpg.algorithms.interface import Algorithm, Metrics, State
+from jaxpg.runs.log import Columns
+
+_SECONDS = 0.25
+_MOST_UPDATES = 2048
+_GROWTH = 8
+
+
+class Chunk(NamedTuple):
+    """Some consecutive updates."""
+
+    state: State  # after the last
+    metrics: Columns  # one entry per update, named as in metrics.csv
+
+    @property
+    def updates(self) -> int:
+        return int(self.metrics["update"][-1])
+
+
+def compile_in_background(function: Callable[..., Any], *example: Any) -> Callable[[], Any]:
+    """Trace now, and return what waits for the executable. XLA compiles outside Python's lock."""
+    pool = ThreadPoolExecutor(1)
+    compiled = pool.submit(jax.jit(function).lower(*example).compile)
+    pool.shutdown(wait=False)
+    return compiled.result
+
+
+class Stepper:
+    """The number of updates in a chunk is traced, so one program runs every chunk.
+
+    Where chunks end, which depends on the clock, therefore changes no result.
+    """
+
+    def __init__(self, algo: Algorithm, example: State) -> None:
+        def advance(state: State, count: jax.Array) -> tuple[State, Metrics]:
+            def step(index: jax.Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+                state, metrics = algo.step(carry[0])
+                return state, jax.tree.map(lambda all, x: all.at[index].set(x), carry[1], metrics)
+
+            shapes = jax.eval_shape(algo.step, state)[1]
+            empty = jax.tree.map(lambda x: jnp.zeros(_MOST_UPDATES, x.dtype), shapes)
+            return lax.fori_loop(0, count, step, (state, empty))
+
+        self.wait_until_compiled = compile_in_background(advance, example, np.int32(0))
+
+    def chunks(
+        self, state: State, total: int, seconds: float = 0.0, pauses: Iterable[int] = ()
+    ) -> Iterator[Chunk]:
+        """Train to `total` updates. A chunk ends at each of the rising update counts `pauses`."""
+        advance = self.wait_until_compiled()
+        done, steps = int(state.updates), int(state.env_steps)
+        if done >= total:
+            return
+        ends = itertools.chain((pause for pause in pauses if pause > done), [total])
+        end, count, clock = next(ends), 1, time.perf_counter()
+        running = advance(state, np.int32(count))
+        while done < total:
+            state, padded = jax.block_until_ready(running)
+            columns = {name: np.asarray(x)[:count] for name, x in padded._asdict().items()}
+            elapsed, clock = time.perf_counter() - clock, time.perf_counter()
+            columns["update"] = done + 1 + np.arange(count)
+            columns["env_steps"] = steps + columns["env_steps"].cumsum(dtype=np.int64)
+            columns["seconds"] = seconds + np.linspace(0, elapsed, count + 1)[1:]
+            done, steps, seconds = done + count, columns["env_steps"][-1], seconds + elapsed
+            if done < total:  # the device works on while the host handles this chunk
+                end = min(end if end > done else next(ends), total)
+                fitting = max(1, int(count * _SECONDS / elapsed))
+                count = min(fitting, _GROWTH * count, _MOST_UPDATES, end - done)
+                running = advance(state, np.int32(count))
+            yield Chunk(state, columns)

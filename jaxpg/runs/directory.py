@@ -1,0 +1,104 @@
+"""A run's directory. Every change to it leaves a run that opens, wherever it is cut short."""
+
+import os
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from jaxpg.runs.record import Record
+
+if TYPE_CHECKING:
+    from jaxpg.runs.checkpoints import Arrays
+
+_KEPT_CHECKPOINTS = 2
+
+
+class RunDirectory:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.metrics = self.path / "metrics.csv"
+        self._record = self.path / "run.json"
+        self._checkpoints = self.path.resolve() / "checkpoints"  # Orbax needs absolute paths
+
+    def holds_run(self) -> bool:
+        return any(path.exists() for path in (self._record, self.metrics, self._checkpoints))
+
+    def refuse_if_taken(self) -> None:
+        if self.holds_run():
+            raise FileExistsError(f"{self.path} already holds a run: resume it, or choose another")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The sole right to write here. The system gives it up if the process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise BlockingIOError(f"another process is writing to {self.path}") from None
+        with lock:
+            yield
+
+    def read_record(self) -> Record:
+        if not self._record.is_file():
+            raise FileNotFoundError(f"{self.path} is not a run: it has no {self._record.name}")
+        try:
+            return Record.from_json(self._record.read_bytes())
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise ValueError(f"cannot read {self._record}: {error}") from error
+
+    def write_record(self, record: Record) -> None:
+        draft = self._record.with_suffix(".tmp")
+        with draft.open("w", encoding="utf-8") as file:
+            print(record.to_json(), end="", file=file, flush=True)
+            os.fsync(file)
+        draft.replace(self._record)
+
+    def checkpoints(self) -> list[int]:
+        """The update counts that have one, newest first."""
+        names = (path.name for path in self._checkpoints.glob("*"))
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+    def read_checkpoint(self) -> "Arrays":
+        """The newest that is intact."""
+        from jaxpg.runs import checkpoints
+
+        damaged: list[str] = []
+        for updates in self.checkpoints():
+            try:
+                arrays = checkpoints.read(self._checkpoints / str(updates))
+            except Exception:  # Orbax reports damage with many types, Exception itself included
+                damaged.append(str(updates))
+                continue
+            if damaged:
+                message = f"checkpoint {damaged[0]} of {self.path} is damaged: using {updates}"
+                warnings.warn(message, stacklevel=2)
+            return arrays
+        found = f": {', '.join(damaged)} cannot be read" if damaged else ""
+        raise ValueError(f"{self.path} has no intact checkpoint{found}")
+
+    def discard_after(self, updates: int) -> None:
+        """Remove unfinished checkpoints, and those past `updates`, which must be damaged."""
+        for path in self._checkpoints.glob("[0-9]*"):
+            if not path.name.isdecimal() or int(path.name) > updates:
+                shutil.rmtree(path)
+
+    def write_checkpoint(self, arrays: "Arrays") -> None:
+        from jaxpg.runs import checkpoints
+
+        updates, earlier = int(arrays["updates"]), self.checkpoints()
+        if updates in earlier:
+            return
+        try:
+            checkpoints.write(self._checkpoints / str(updates), arrays)
+        except Exception as error:
+            self.discard_after(max(earlier, default=-1))
+            # TensorStore appends its own source locations, in brackets.
+            cause = str(error).partition(" [source")[0].partition(" [tensorstore")[0]
+            raise OSError(f"cannot write a checkpoint in {self.path}: {cause}") from error
+        for old in earlier[_KEPT_CHECKPOINTS - 1 :]:
+            shutil.rmtree(self._checkpoints / str(old))

@@ -1,0 +1,120 @@
+"""What a run's `run.json` holds: plain data from which its algorithm can be built again."""
+
+import dataclasses
+import json
+import platform
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxpg import checks
+from jaxpg.options import ALGORITHMS
+from jaxpg.presets import Preset
+
+if TYPE_CHECKING:
+    from jaxpg.algorithms.interface import Algorithm
+
+FORMAT = 1
+
+
+def _versions() -> dict[str, str]:
+    libraries = "jaxpg", "jax", "flax", "optax", "gymnax", "orbax-checkpoint"
+    return {"python": platform.python_version()} | {x: metadata.version(x) for x in libraries}
+
+
+def _encoded(value: Any) -> Any:
+    if hasattr(value, "dtype"):
+        return {"dtype": value.dtype.name, "values": np.asarray(value).tolist()}
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    raise TypeError("not plain data")
+
+
+def _decoded(value: Any) -> Any:
+    import jax.numpy as jnp
+
+    return jnp.asarray(value["values"], value["dtype"]) if isinstance(value, dict) else value
+
+
+def _plain_env_params(algo: "Algorithm") -> dict[str, Any] | None:
+    """Every field, or None if the environment's defaults cannot be changed into these."""
+    params = algo.env_params
+    if type(params) is not type(getattr(algo.env, "default_params", None)):
+        return None
+    try:
+        return {x.name: _encoded(getattr(params, x.name)) for x in dataclasses.fields(params)}
+    except TypeError:
+        return None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a run is to be trained, apart from its algorithm."""
+
+    updates: int | None = None
+    seed: int | None = None  # None if the first state came from elsewhere
+    episodes: int = 100  # per evaluation
+    target_return: float | None = None
+    devices: int = 1
+    tensorboard: bool = False
+
+
+@dataclass(frozen=True)
+class Record:
+    algo: str
+    env: str  # a gymnax id; for a user's own, only a reminder that is never imported
+    options: dict[str, Any]
+    env_params: dict[str, Any] | None
+    own: list[str]  # the keywords whose objects cannot be stored
+    plan: Plan = field(compare=False)
+    versions: dict[str, str] = field(default_factory=_versions, compare=False)
+
+    @classmethod
+    def of(cls, algo: "Algorithm", plan: Plan, env_name: str | None = None) -> "Record":
+        from jaxpg import envs
+
+        given, env_params = algo.options, _plain_env_params(algo)
+        options = {name: getattr(given, name) for name in given.declarations()}
+        options["hidden"] = list(given.hidden)
+        own = [x for x in ("policy", "critic", "optimizer") if getattr(given, x) is not None]
+        if env_params is None:
+            own.append("env_params")
+        if isinstance(given.env, str):
+            return cls(algo.name, envs.canonical_id(given.env), options, env_params, own, plan)
+        name = env_name or type(given.env).__name__
+        return cls(algo.name, name, options, env_params, ["env", *own], plan)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Record":
+        data = json.loads(text)
+        if (version := data.pop("format")) > FORMAT:
+            raise ValueError(f"it has format {version}, newer than {FORMAT}: upgrade jaxpg")
+        record = cls(**data | {"plan": Plan(**data["plan"])})
+        known = ALGORITHMS[checks.choice("algo", record.algo, ALGORITHMS)].declarations()
+        if unknown := record.options.keys() - known.keys():
+            raise ValueError(f"it has the unknown option {min(unknown)}")
+        return record
+
+    @property
+    def preset(self) -> Preset:
+        return Preset(self.env, self.algo, self.options)
+
+    def build(self, **given: Any) -> "Algorithm":
+        """The algorithm again. `given` supplies the objects in `own`, and overrides options."""
+        if missing := [name for name in self.own if given.get(name) is None]:
+            keywords = ", ".join(f"{name}=..." for name in missing)
+            raise ValueError(
+                f"this run was made with your own {' and '.join(missing)}, which it does not "
+                f"store: use jaxpg.load(directory, {keywords})"
+            )
+        options = self.options | {
+            "env_params": {name: _decoded(x) for name, x in (self.env_params or {}).items()} or None
+        }
+        if options["backend"] == "fused":  # so that a GPU's run opens anywhere
+            options["backend"] = "auto"
+        return Preset(self.env, self.algo, options).build(**given)
