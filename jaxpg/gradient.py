@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from jaxpg import policies, shallow
-from jaxpg.compute import hardware, tiles
+from jaxpg.compute import hardware, native, tiles
 from jaxpg.objectives import objective
 from jaxpg.policies import Network
 from jaxpg.rollout import Trajectory
@@ -73,7 +73,7 @@ def _closed_form(
     each: Callable[..., Any] = of_sample
     for _ in valid.shape:
         each = jax.vmap(each)
-    features, parts = each(samples, valid)
+    features, parts = native.in_one_call(lambda: each(samples, valid))
     (bias, log_std), entropy = jax.tree.map(lambda x: x.sum(tuple(range(valid.ndim))), parts)
     moments = gated_moments(network.inner, features, parts[0][0])
     packed = network.gradient(moments, bias, log_std)

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxpg import checks, policies, shallow
-from jaxpg.compute import batching, hardware, program, streams
+from jaxpg.compute import batching, hardware, native, program, streams
 from jaxpg.distributions import Distribution
 from jaxpg.envs import Task, as_task
 from jaxpg.policies import Network
@@ -112,8 +112,9 @@ class Player:
         def step(position: Position, draws: PyTree) -> tuple[Position, Trajectory]:
             return self.advance(position, self.distribution(position.observation), draws)
 
-        draws = self.draw_batch(seeds, block, steps)
-        return lax.scan(jax.vmap(step), positions, draws, unroll=hardware.tuning().unroll)
+        draws = native.in_one_call(lambda: self.draw_batch(seeds, block, steps))
+        unroll = hardware.tuning().unroll
+        return native.in_one_call(lambda: lax.scan(jax.vmap(step), positions, draws, unroll=unroll))
 
 
 def start_seeded(task: Task, seeds: Array) -> Position:

@@ -14,7 +14,7 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Float, PyTree
 
-from jaxpg.compute import hardware, thin
+from jaxpg.compute import hardware, native, thin
 from jaxpg.distributions import Categorical, Distribution, Gaussian
 from jaxpg.policies import MLP, Network, Preprocessed
 
@@ -110,17 +110,15 @@ def gated_moments(
     features: Float[Array, "sample feature"],
     cotangents: Float[Array, "sample output"],
 ) -> Moments:
-    def moments(features: Array, cotangents: Array) -> Array:
-        """For a chunk whose samples lie along the last axis."""
+    def factors(features: Array, cotangents: Array) -> tuple[Array, Array]:
+        """The terms and gates of a chunk whose samples lie along the last axis."""
         gates = jax.vmap(_before_relu, (None, 1))(inner, features) > 0
-        terms = moment_terms(features, cotangents)
-        if hardware.on_cpu():
-            return jnp.stack(terms) @ gates.astype(features.dtype)
-        return jnp.stack([jnp.where(gates, term[:, None], 0).sum(0) for term in terms])
+        return jnp.stack(moment_terms(features, cotangents)), gates.astype(features.dtype)
 
     shape = (cotangents.shape[1], *inner.shape)
     if not hardware.on_cpu():
-        return moments(features.T, cotangents.T).reshape(shape)
+        terms, gates = factors(features.T, cotangents.T)
+        return jnp.stack([(gates * term[:, None]).sum(0) for term in terms]).reshape(shape)
     count, size = hardware.even_split(len(features), _CPU_CHUNK)
 
     def chunks(x: Array) -> Array:
@@ -128,7 +126,8 @@ def gated_moments(
         return padded.reshape(count, size, -1).swapaxes(1, 2)
 
     def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + moments(*chunk).reshape(shape), None
+        terms, gates = native.in_one_call(lambda: factors(*chunk))
+        return total + (terms @ gates).reshape(shape), None
 
     zeros = jnp.zeros(shape, jnp.result_type(features, cotangents))
     return lax.scan(add, zeros, (chunks(features), chunks(cotangents)))[0]

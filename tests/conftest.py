@@ -1,9 +1,13 @@
+import os
+
 import jax
 import pytest
 from hypothesis import settings
 
 # Before gymnax is imported, since that starts the backend.
 jax.config.update("jax_num_cpu_devices", 4)
+# The commands would otherwise have every test's programs cached in the user's home.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = ""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

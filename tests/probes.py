@@ -169,3 +169,14 @@ def every_operation(x):
         *((x > 0).any(), (x > 0).all(), i.astype(bool)),
     ]
     return [jnp.stack(group).astype(float) for group in (reals, integers, flags)]
+
+
+def assert_same_state(actual, expected):
+    """Bit for bit."""
+    actual, expected = (x.replace(key=jax.random.key_data(x.key)) for x in (actual, expected))
+    jax.tree.map(lambda *pair: np.testing.assert_array_equal(*pair, strict=True), actual, expected)
+
+
+def coin():
+    """For the command line, as `probes:coin`."""
+    return bandit(lambda action: 1.0 * action)

@@ -72,7 +72,7 @@ def test_meta_gradients_pass_the_kernels():
 
         return jax.jit(jax.grad(outcome))(0.001)
 
-    assert slope("fused") == pytest.approx(slope("xla"), rel=1e-2)
+    assert slope("fused") == pytest.approx(float(slope("xla")), rel=1e-2)
 
 
 def test_auto_takes_the_kernels_and_they_solve_cartpole():

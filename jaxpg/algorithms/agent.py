@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from jaxpg import normalization, policies, rollout
@@ -44,9 +45,13 @@ def _adam(options: Options, learning_rate: Any, steps_per_update: int) -> Any:
 
     # Far too small to change an update, `eps_root` keeps meta-gradients finite at dead units.
     adam = optax.adam(rate, eps_root=1e-30)
-    if options.max_grad_norm is None:
-        return adam
-    return optax.chain(optax.clip_by_global_norm(options.max_grad_norm), adam)
+    if options.max_grad_norm is not None:
+        adam = optax.chain(optax.clip_by_global_norm(options.max_grad_norm), adam)
+    return optax.flatten(adam)  # one vector compiles and runs faster than many small arrays
+
+
+def _norm(tree: PyTree) -> Array:
+    return jnp.linalg.norm(ravel_pytree(lax.stop_gradient(tree))[0])
 
 
 def _ascend(optimizer: Any, direction: PyTree, params: PyTree, opt_state: PyTree) -> Any:
@@ -160,7 +165,7 @@ class Agent:
                 self.critic_optimizer, critic_direction, state.critic_params, state.critic_opt_state
             )
             state = state.replace(critic_params=params, critic_opt_state=opt_state)
-        norm, critic_norm = map(optax.tree.norm, lax.stop_gradient((direction, critic_direction)))
+        norm, critic_norm = _norm(direction), _norm(critic_direction)
         return state, Learned(norm, jnp.isfinite(norm + critic_norm))
 
     def conclude(

@@ -17,19 +17,22 @@ from jaxpg.kernels.backend import choose_backend
 from jaxpg.options import PPOOptions
 
 
-def _deal(agent: Agent, options: PPOOptions, key: Array) -> Int[Array, "minibatch sample"]:
-    """One epoch's minibatches, as flat indices into this device's (time, env) batch.
+def _deal(agent: Agent, options: PPOOptions, key: Array) -> Int[Array, "epoch minibatch sample"]:
+    """Every epoch's minibatches, as flat indices into this device's (time, env) batch.
 
     Each environment's steps are shuffled and dealt out like cards. No sample then has to
     cross devices, and the minibatches are the same on any number of them.
     """
-    steps, envs = options.rollout_steps, agent.local_envs
-    order_key, cut_key = jax.random.split(key)
-    seeds = streams.seeds(streams.root(cut_key), agent.first_env(), envs)
-    cuts = jax.vmap(lambda seed: jax.random.bits(streams.key(seed, 0), (1,), jnp.uint32))(seeds)
-    cuts = (cuts % steps).astype(jnp.int32)
-    times = jax.random.permutation(order_key, steps)[(cuts + jnp.arange(steps)) % steps]
-    return (times * envs + jnp.arange(envs)[:, None]).reshape(-1, options.minibatches).T
+    steps, envs, epochs = options.rollout_steps, agent.local_envs, options.epochs
+    draws = jax.random.bits(key, (epochs + 1, steps + 1), jnp.uint32)
+    orders, seeds = draws[1:, 1:].argsort(), streams.seeds(draws[0, :2], agent.first_env(), envs)
+    cuts = jax.vmap(lambda seed: jax.random.bits(streams.key(seed, 0), (epochs,), jnp.uint32))(seeds)
+
+    def deal(order: Array, cuts: Array) -> Array:
+        times = order[((cuts % steps).astype(jnp.int32)[:, None] + jnp.arange(steps)) % steps]
+        return (times * envs + jnp.arange(envs)[:, None]).reshape(-1, options.minibatches).T
+
+    return jax.vmap(deal, (0, 1))(orders, cuts)
 
 
 @takes(PPOOptions)
@@ -73,8 +76,7 @@ def ppo(options: PPOOptions) -> Algorithm:
             )
             return agent.learn(state, *jax.tree.map(lambda x: x / size, totals))
 
-        epochs = jax.vmap(lambda key: _deal(agent, options, key))
-        minibatches = epochs(jax.random.split(deal_key, options.epochs)).reshape(-1, size)
+        minibatches = _deal(agent, options, deal_key).reshape(-1, size)
         state, each = lax.scan(minibatch_step, state, minibatches)
         learned = Learned(each.grad_norm.mean(), each.finite.all())
         return agent.conclude(before, state, played, batch.totals, learned)

@@ -55,8 +55,13 @@ def _grouped(function: Callable[..., Any], room: int) -> Callable[..., Any]:
     return wrapped
 
 
-def in_groups(thunk: Callable[[], Result], room: int, *, constant: bool = False) -> Result:
-    """`thunk()`; under `vmap`, for `room` members at a time. A `constant` has no derivative."""
+def with_rule(
+    thunk: Callable[[], Result],
+    wrap: Callable[[Callable[..., Any]], Callable[..., Any]],
+    *,
+    constant: bool = False,
+) -> Result:
+    """`thunk()`, through a `wrap` that gives a flat function its own rule for `vmap`."""
     closed, shapes = jax.make_jaxpr(thunk, return_shape=True)()
     # Custom rules cannot see through a closure, so its tracers become arguments.
     jaxpr = closed.jaxpr
@@ -69,10 +74,15 @@ def in_groups(thunk: Callable[[], Result], room: int, *, constant: bool = False)
 
     args = [closed.consts[i] for i in traced]
     if constant:
-        results = _grouped(plain, room)(*lax.stop_gradient(args))
+        results = wrap(plain)(*lax.stop_gradient(args))
     else:
         # `custom_vmap` has no reverse-mode derivative, so derivatives go around it.
-        differentiable = jax.custom_jvp(_grouped(plain, room))
+        differentiable = jax.custom_jvp(wrap(plain))
         differentiable.defjvp(partial(jax.jvp, plain))
         results = differentiable(*args)
-    return jax.tree.structure(shapes).unflatten(results)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def in_groups(thunk: Callable[[], Result], room: int, *, constant: bool = False) -> Result:
+    """`thunk()`; under `vmap`, for `room` members at a time. A `constant` has no derivative."""
+    return with_rule(thunk, partial(_grouped, room=room), constant=constant)

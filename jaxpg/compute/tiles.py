@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
-from jaxpg.compute import batching, hardware
+from jaxpg.compute import batching, hardware, native
 
 Mask = Bool[Array, "time env"]
 
@@ -41,14 +41,16 @@ def _fold(
         stand_in = jnp.maximum(ends[longest] - 1, 0) * envs + longest
         flat, flat_mask = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (samples, mask))
 
-        def visit(total: Any, row: Array, column: Array) -> Any:
+        def pick(row: Array, column: Array) -> tuple[PyTree, Array, Array]:
             time = row * rows + jnp.arange(rows)[:, None]
             rank = column * columns + jnp.arange(columns)
             index = (time * envs + order.at[rank].get(mode="clip")).ravel()
             valid = ((time < steps) & (rank < envs)).ravel() & flat_mask.at[index].get(mode="clip")
             index = jnp.where(valid, index, stand_in)
-            picked = jax.tree.map(lambda x: x.at[index].get(mode="clip"), flat)
-            return absorb(total, picked, valid, index)
+            return jax.tree.map(lambda x: x.at[index].get(mode="clip"), flat), valid, index
+
+        def visit(total: Any, row: Array, column: Array) -> Any:
+            return absorb(total, *native.in_one_call(lambda: pick(row, column)))
 
         # A scan of conditionals, unlike a while loop, can be differentiated in reverse.
         def maybe_visit(total: Any, number: Array) -> tuple[Any, None]:

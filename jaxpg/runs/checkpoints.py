@@ -64,7 +64,8 @@ def _checkpointer() -> Any:
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     this = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=this, active_processes={this})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    # With OCDBT, Orbax takes brackets in a path for a pattern, and silently loses the arrays.
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 

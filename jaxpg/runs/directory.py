@@ -94,7 +94,9 @@ class RunDirectory:
         if updates in earlier:
             return
         try:
-            checkpoints.write(self._checkpoints / str(updates), arrays)
+            checkpoints.write(path := self._checkpoints / str(updates), arrays)
+            if not earlier:  # Orbax misreads some paths, such as one with a backslash
+                checkpoints.read(path)
         except Exception as error:
             self.discard_after(max(earlier, default=-1))
             # TensorStore appends its own source locations, in brackets.

@@ -1,0 +1,103 @@
+"""The headline: REINFORCE on CartPole, beside plain JAX and the textbook recipe in PyTorch."""
+
+import statistics
+from importlib.util import find_spec
+from typing import Any
+
+import jax
+
+import jaxpg
+from benchmarks.commands import Sandbox, sandbox
+from benchmarks.harness import Report, in_process
+from benchmarks.solving import SOLVED
+from benchmarks.workloads import Workload, reinforce_solve_seconds
+from jaxpg.runs import log
+
+_HEADLINE = Workload(256, updates=8)
+
+
+def _megabytes(workload: Workload) -> dict[str, float]:
+    """What XLA reserves for one update."""
+
+    def of(algo: Any) -> float:
+        step = jax.jit(algo.step).lower(jax.eval_shape(algo.init, jax.random.key(0)))
+        return step.compile().memory_analysis().temp_size_in_bytes / 1e6
+
+    return {"jaxpg MB": of(workload.jaxpg()), "plain MB": of(workload.plain())}
+
+
+def _throughput() -> list[dict[str, Any]]:
+    workloads = [Workload(n, updates=max(1, 2048 // n)) for n in (16, 64, 256, 2048, 8192)]
+    workloads += [Workload(256, policy=policy, updates=4) for policy in ("64x64", "own")]
+    return [x.compare(rounds=3 if x.num_envs > 2048 else 5) for x in workloads]
+
+
+def _command_line(box: Sandbox) -> dict[str, Any]:
+    """From a real run's own log, once its episodes are full length. Checkpoints are included."""
+
+    def plain() -> float:
+        return _HEADLINE.measure({"plain": _HEADLINE.plain()}, rounds=3)["plain"]["rate"]
+
+    before = plain()
+    box.jaxpg("train", "--num-envs", 256, "--updates", 1500, "--out", "long")
+    metrics = log.read(box.folder / "long" / "metrics.csv")
+    steps, seconds = (metrics[name][-1] - metrics[name][100] for name in ("env_steps", "seconds"))
+    ours, theirs = steps / seconds, (before + plain()) / 2
+    return {"jaxpg M steps/s": ours / 1e6, "plain M steps/s": theirs / 1e6, "ratio": ours / theirs}
+
+
+def _textbook(rate: float) -> list[dict[str, Any]]:
+    runs = [in_process("benchmarks.baselines.textbook", seed) for seed in range(3)]
+    return [
+        {
+            "seed": seed,
+            "steps/s": run["rate"],
+            "jaxpg over it": rate / run["rate"],
+            "seconds to solve": run["solved_at"] or "did not",
+            "process MB": run["bytes"] / 1e6,
+        }
+        for seed, run in enumerate(runs)
+    ]
+
+
+def _other_goals(box: Sandbox) -> dict[str, float]:
+    algo = jaxpg.reinforce("CartPole-v1")
+    keys = map(jax.random.key, range(64))
+    scores = [algo.evaluate(algo.train(algo.init(key), 100)[0], key).mean() for key in keys]
+    ours = {"jaxpg": _HEADLINE.jaxpg()}
+    short, full = (
+        Workload(256, updates=8, trained=x).measure(ours)["jaxpg"] for x in (False, True)
+    )
+    cold = [(box.jaxpg("train", cold=True).seconds, box.import_seconds()) for _ in range(3)]
+    train, imports = map(statistics.median, zip(*cold, strict=True))
+    large = box.jaxpg("train", "--num-envs", 65_536, "--updates", 2)
+    return {
+        "seeds of 64 that the defaults solve in 100 updates": sum(
+            bool(x >= SOLVED) for x in scores
+        ),
+        "an untrained update's cost, over a full-length one's": short["seconds"] / full["seconds"],
+        "jaxpg train, cold, whole process, seconds": train,
+        "the same, over importing gymnax, flax and optax": train / imports,
+        "jaxpg train --num-envs 65536, whole process, GB": large.peak_bytes / 1e9,
+    }
+
+
+def main() -> None:
+    report = Report(__doc__)
+    report.start()
+    report.table("Training on full-length episodes, from Python", rows := _throughput())
+    report.table("Memory of an update, 256 environments", [_megabytes(_HEADLINE)])
+    report.table("Time to solve", [reinforce_solve_seconds(*x) for x in ((64, 0.01), (32, 0.02))])
+    with sandbox() as box:
+        report.table("From the command line, 256 environments", [_command_line(box)])
+        report.table(
+            "Other goals", [{"measure": k, "value": v} for k, v in _other_goals(box).items()]
+        )
+    if find_spec("torch"):
+        report.table("The textbook recipe in PyTorch", _textbook(1e6 * rows[2]["jaxpg M steps/s"]))
+    else:
+        print("\nFor the textbook recipe in PyTorch too: pip install '.[benchmark]'")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""PPO beside rejax's, at identical settings, and each at its best for solving CartPole."""
+
+import json
+from typing import Any
+
+import jax
+
+import jaxpg
+from benchmarks.harness import Report, in_process, race
+from benchmarks.solving import time_to_solve
+
+_SMALL = {
+    "env": "CartPole-v1",
+    "num_envs": 5,
+    "rollout_steps": 100,
+    "epochs": 5,
+    "minibatches": 5,
+    "hidden": (64, 64),
+    "learning_rate": 0.00075,
+    "entropy_coef": 0.01,
+}
+_OTHER = _SMALL | {"rollout_steps": 24, "epochs": 3, "minibatches": 4}
+_SAME = {
+    "small (rejax's own)": _SMALL,
+    "wide": _SMALL | {"num_envs": 1024},
+    "Acrobot, 100 envs": _OTHER | {"env": "Acrobot-v1", "num_envs": 100, "hidden": (96,)},
+    "Pendulum, 3000 envs": _OTHER | {"env": "Pendulum-v1", "num_envs": 3000, "hidden": (48, 48)},
+    "Breakout, 50 envs": _OTHER | {"env": "Breakout-MinAtar", "num_envs": 50},
+}
+_QUICK = _SMALL | {"hidden": (32,), "entropy_coef": 0.0, "learning_rate": 0.03, "gamma": 0.95}
+_QUICK |= {"num_envs": 32, "rollout_steps": 32, "epochs": 4, "minibatches": 4}
+_NORMALIZED = {"normalize_observations": True, "scale_rewards": True}
+# Both sides try all of these, and each keeps its best.
+_CANDIDATES = {
+    "rejax's own": _SMALL,
+    "one small layer": _QUICK,
+    "the same, normalised": _QUICK | _NORMALIZED,
+}
+
+
+def _same_settings(options: dict[str, Any], python: str) -> dict[str, float]:
+    batch = options["num_envs"] * options["rollout_steps"]
+    updates, algo = max(2, 100_000 // batch), jaxpg.ppo(**options)
+    state, millions = algo.init(jax.random.key(0)), updates * batch / 1e6
+    ours = race({"jaxpg": lambda: algo.train(state, updates)}, rounds=3)["jaxpg"]
+    theirs = _rejax(python, "speed", updates, options)
+    return {
+        "jaxpg M steps/s": millions / ours["seconds"],
+        "rejax M steps/s": millions / theirs["seconds"],
+        "ratio": theirs["seconds"] / ours["seconds"],
+        "jaxpg compile s": ours["compile"],
+        "rejax compile s": theirs["compile"],
+    }
+
+
+def _rejax(python: str, measure: str, updates: int, options: dict[str, Any]) -> dict[str, float]:
+    module = "benchmarks.baselines.rejax_ppo"
+    return in_process(module, measure, updates, json.dumps(options), python=python)
+
+
+def _solve(options: dict[str, Any], python: str) -> dict[str, float]:
+    algo = jaxpg.ppo(**options)
+    ours = time_to_solve(algo.init, lambda s: algo.train(s, 2)[0], algo.evaluate, patience=2)
+    return {"jaxpg s": ours, "rejax s": _rejax(python, "solve", 2, options)["seconds"]}
+
+
+def main() -> None:
+    report = Report(__doc__)
+    report.parser.add_argument("python", help="an interpreter that has rejax 0.1.3, gymnax 0.0.9")
+    python = report.start().python
+    rows = [{"settings": name} | _same_settings(x, python) for name, x in _SAME.items()]
+    report.table("Identical settings", rows)
+    rows = [{"settings": name} | _solve(x, python) for name, x in _CANDIDATES.items()]
+    best = {side: min(row[side] for row in rows) for side in ("jaxpg s", "rejax s")}
+    rows.append({"settings": "each side's best"} | best)
+    report.table(
+        "Time to solve CartPole", [x | {"ratio": x["rejax s"] / x["jaxpg s"]} for x in rows]
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,161 @@
+"""The commands, called in this process. Those that need a real one are in test_crashes.py."""
+
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from probes import assert_same_state
+
+import jaxpg
+from jaxpg.cli import main
+from jaxpg.runs import log, pictures
+
+SMALL = "--num-envs", 4, "--hidden", 5
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs a command in an empty folder, and gives its status, standard output and error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return lambda *words: (main([str(word) for word in words]), *capsys.readouterr())
+
+
+@pytest.fixture
+def result(run):
+    def parse(*words):
+        status, out, err = run(*words, "--json")
+        assert status == 0, err
+        return json.loads(out)
+
+    return parse
+
+
+def assert_refused(outcome, cause):
+    status, out, err = outcome
+    assert status != 0
+    assert not out
+    assert err.count("\n") == 1
+    assert cause in err
+
+
+def test_train_then_every_command_that_it_suggests(run, result, tmp_path):
+    status, out, err = run("train", "--target-return", 475)
+    assert status == 0
+    assert "steps/s" in err
+    directory = tmp_path / "runs" / "CartPole-v1-reinforce-1"
+    stopped = log.read(directory / "metrics.csv")["update"][-1]
+    assert stopped < 60
+    suggestions = [line.split()[1:] for line in out.splitlines() if line.startswith("  jaxpg")]
+    assert [run(*words)[0] for words in suggestions] == [0] * 4
+
+    scores = result("eval", directory, "--episodes", "1e2", "--greedy")
+    assert scores["updates"] == 2 * stopped
+    assert 475 <= scores["interval"][0] <= scores["mean_return"] <= scores["interval"][1]
+    with Image.open(directory / "episode.gif") as gif:
+        assert gif.n_frames > 400
+        assert (0, 114, 178) in {colour for _, colour in gif.convert("RGB").getcolors()}
+    with Image.open(directory / "curve.png") as curve:
+        assert (0, 114, 178) in {colour for _, colour in curve.convert("RGB").getcolors(10**6)}
+    assert_refused(run("train", "--out", directory), "already holds a run")
+    assert_refused(run("resume", directory, "--updates", 3), "total to reach")
+
+
+def test_resume_equals_an_uninterrupted_run(result, run, tmp_path):
+    common = "train", "pendulum-V1", "--algo", "A2C", "--learning-rate", "1e-3", *SMALL
+    whole = result(*common, "--devices", 2, "--updates", 30, "--out", "~/déjà vu")
+    result(*common, "--devices", 2, "--updates", 13, "--out", "parts", "--tensorboard")
+    parts = result("resume", "parts", "--updates", 30)
+    assert_same_state(jaxpg.load("parts")[1], jaxpg.load(tmp_path / "déjà vu")[1])
+    for name in "mean_return", "env_steps", "devices":
+        assert parts[name] == whole[name]
+    logs = [log.read(tmp_path / name / "metrics.csv") for name in ("parts", "déjà vu")]
+    np.testing.assert_equal(*({**columns, "seconds": 0} for columns in logs))
+    assert (np.diff(logs[0]["seconds"]) > 0).all()
+    events = b"".join(path.read_bytes() for path in (tmp_path / "parts/tensorboard").iterdir())
+    assert events.count(b"grad_norm") >= 20
+    assert run("plot", "parts", "~/déjà vu", "--x", "Seconds", "--out", "both.svg")[0] == 0
+    assert "déjà vu" in (tmp_path / "both.svg").read_text("utf-8")
+
+
+def test_an_own_environment_is_imported_only_when_it_is_named_again(run, result):
+    trained = result("train", "probes:coin", *SMALL, "--out", "own")
+    assert trained["mean_return"] > 0.8
+    assert_refused(run("eval", "own"), "--env module:function")
+    assert result("eval", "own", "--env", "probes:coin")["mean_return"] > 0.8
+    assert_refused(run("render", "own", "--env", "probes:coin"), "there is no picture")
+
+
+def test_sweep_writes_tables_a_chart_and_runs(result, tmp_path):
+    grid = "--grid", "Learning-Rate=0,3e-2", "--seeds", 3, "--updates", 40, "--solved", 0.9
+    swept = result("sweep", "probes:coin", *grid, *SMALL, "--keep", 1, "--out", "grid")
+    assert [(row["learning_rate"], row["solved"]) for row in swept["ranking"]] == [
+        (0.03, 1),
+        (0, 0),
+    ]
+    with (tmp_path / "grid/members.csv").open() as file:
+        assert [row["seed"] for row in csv.DictReader(file)] == list("012012")
+    assert (tmp_path / "grid/curves.png").stat().st_size > 10_000
+    assert result("eval", "grid/best", "--env", "probes:coin")["mean_return"] > 0.9
+    assert result("eval", "grid/member-1", "--env", "probes:coin")["mean_return"] < 0.7
+
+
+def test_riddle(result, run, tmp_path):
+    solved = result("riddle", "--plot", "riddle.png")
+    assert solved["value"] == pytest.approx(16, abs=1e-3)
+    assert solved["nash_conv"] < 1e-3
+    assert solved["best_guess"] == [8, 8, 8]
+    assert (tmp_path / "riddle.png").exists()
+    assert "(3, 3, 3)" in run("riddle", "--rubies", 9, "--minimum", 3, "--gap", 0)[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("train cartpol", "did you mean 'CartPole-v1'"),
+        ("train nowhere:make", "cannot import"),
+        ("train --gamma 2", "gamma"),
+        ("train --updates 0", "--updates"),
+        ("train --num-envs 2.5", "num_envs"),
+        ("train --num-envs 1e9", "memory"),
+        ("train --epochs 2", "it is for ppo"),
+        ("train --env-params gravity", "NAME=VALUE"),
+        ("train --devices 3", "multiple of 3"),
+        ("train --bogus", "--bogus"),
+        ("eval nowhere", "is not a run"),
+        ("resume nowhere", "is not a run"),
+        ("render nowhere --out a.mp4", "must end in .gif"),
+        ("sweep --grid gamma=", "NAME=VALUE"),
+        ("sweep --grid gamma=1 --gamma 0.5", "given twice"),
+        ("riddle --gap 29", "no placement"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(run, tmp_path, words, cause):
+    assert_refused(run(*words.split()), cause)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("Pendulum-v1", (3,)), ("Acrobot-v1", (6,)), ("MountainCar-v0", (2,)), ("Own", (10, 10, 4))],
+)
+def test_pictures_show_the_observation(name, shape):
+    first, second = np.random.default_rng(0).uniform(-0.5, 0.5, (2, *shape))
+    paint = pictures.painter(name, first)
+    assert paint(first).image.tobytes() != paint(second).image.tobytes()
+
+
+def test_help_does_not_import_jax():
+    program = """
+import sys
+from jaxpg.cli import main
+for command in "train resume eval render plot sweep riddle".split():
+    assert main([command, "--help"]) == 0
+assert "jax" not in sys.modules
+"""
+    shown = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+    assert b"--learning-rate" in shown.stdout
