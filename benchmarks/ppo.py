@@ -19,13 +19,15 @@ _SMALL = {
     "learning_rate": 0.00075,
     "entropy_coef": 0.01,
 }
+_TARGETS = {"small (rejax's own)": _SMALL, "wide": _SMALL | {"num_envs": 1024}}
 _OTHER = _SMALL | {"rollout_steps": 24, "epochs": 3, "minibatches": 4}
-_SAME = {
-    "small (rejax's own)": _SMALL,
-    "wide": _SMALL | {"num_envs": 1024},
-    "Acrobot, 100 envs": _OTHER | {"env": "Acrobot-v1", "num_envs": 100, "hidden": (96,)},
-    "Pendulum, 3000 envs": _OTHER | {"env": "Pendulum-v1", "num_envs": 3000, "hidden": (48, 48)},
-    "Breakout, 50 envs": _OTHER | {"env": "Breakout-MinAtar", "num_envs": 50},
+_ONE_STEP = {"epochs": 1, "minibatches": 1}  # with which PPO is A2C
+_UNTUNED = {
+    "PPO, Acrobot, 96": _OTHER | {"env": "Acrobot-v1", "num_envs": 100, "hidden": (96,)},
+    "PPO, Pendulum, 48x48": _OTHER | {"env": "Pendulum-v1", "num_envs": 3000, "hidden": (48, 48)},
+    "PPO, Breakout, 64x64": _OTHER | {"env": "Breakout-MinAtar", "num_envs": 50},
+    "A2C, CartPole, 64x64": _OTHER | _ONE_STEP | {"num_envs": 11},
+    "A2C, Acrobot, 64x64": _OTHER | _ONE_STEP | {"env": "Acrobot-v1", "num_envs": 700},
 }
 _QUICK = _SMALL | {"hidden": (32,), "entropy_coef": 0.0, "learning_rate": 0.03, "gamma": 0.95}
 _QUICK |= {"num_envs": 32, "rollout_steps": 32, "epochs": 4, "minibatches": 4}
@@ -38,19 +40,30 @@ _CANDIDATES = {
 }
 
 
-def _same_settings(options: dict[str, Any], python: str) -> dict[str, float]:
+def _same_settings(options: dict[str, Any], python: str, mesh: Any = None) -> dict[str, float]:
     batch = options["num_envs"] * options["rollout_steps"]
-    updates, algo = max(2, 100_000 // batch), jaxpg.ppo(**options)
+    updates, results = max(2, 100_000 // batch), []
+    if _ONE_STEP.items() <= options.items():
+        algo = jaxpg.a2c(**{name: x for name, x in options.items() if name not in _ONE_STEP})
+    else:
+        algo = jaxpg.ppo(mesh=mesh, **options)
     state, millions = algo.init(jax.random.key(0)), updates * batch / 1e6
-    ours = race({"jaxpg": lambda: algo.train(state, updates)}, rounds=3)["jaxpg"]
-    theirs = _rejax(python, "speed", updates, options)
+    for _ in range(2):  # in turns, and each side keeps its better one
+        ours = race({"jaxpg": lambda: algo.train(state, updates)}, rounds=3)["jaxpg"]
+        results.append((ours, _rejax(python, "speed", updates, options)))
+    ours, theirs = (min(turn["seconds"] for turn in side) for side in zip(*results, strict=True))
     return {
-        "jaxpg M steps/s": millions / ours["seconds"],
-        "rejax M steps/s": millions / theirs["seconds"],
-        "ratio": theirs["seconds"] / ours["seconds"],
-        "jaxpg compile s": ours["compile"],
-        "rejax compile s": theirs["compile"],
+        "envs": options["num_envs"],
+        "jaxpg M steps/s": millions / ours,
+        "rejax M steps/s": millions / theirs,
+        "ratio": theirs / ours,
+        "jaxpg compile s": results[0][0]["compile"],
+        "rejax compile s": results[0][1]["compile"],
     }
+
+
+def untuned(python: str) -> list[dict[str, Any]]:
+    return [{"settings": name} | _same_settings(x, python) for name, x in _UNTUNED.items()]
 
 
 def _rejax(python: str, measure: str, updates: int, options: dict[str, Any]) -> dict[str, float]:
@@ -65,10 +78,13 @@ def _solve(options: dict[str, Any], python: str) -> dict[str, float]:
 
 
 def main() -> None:
+    jax.config.update("jax_num_cpu_devices", 2)
     report = Report(__doc__)
     report.parser.add_argument("python", help="an interpreter that has rejax 0.1.3, gymnax 0.0.9")
     python = report.start().python
-    rows = [{"settings": name} | _same_settings(x, python) for name, x in _SAME.items()]
+    rows = [{"settings": name} | _same_settings(x, python) for name, x in _TARGETS.items()]
+    split = _same_settings(_TARGETS["wide"], python, jax.make_mesh((2,), ("envs",)))
+    rows.append({"settings": "wide, jaxpg on two devices as its command line does"} | split)
     report.table("Identical settings", rows)
     rows = [{"settings": name} | _solve(x, python) for name, x in _CANDIDATES.items()]
     best = {side: min(row[side] for row in rows) for side in ("jaxpg s", "rejax s")}

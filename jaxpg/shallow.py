@@ -20,7 +20,7 @@ from jaxpg.policies import MLP, Network, Preprocessed
 
 # The work per sample grows with outputs * (features + 1); past this, autodiff is as fast.
 _MOST_MOMENTS = 32
-_CPU_CHUNK = 256
+_CPU_CHUNK = 512
 
 Moments = Float[Array, "output feature+1 hidden"]
 

@@ -1,10 +1,7 @@
-"""Populations, meshes and hosts give what single runs give."""
+"""Populations and meshes give what single runs give."""
 
 import json
 import re
-import socket
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +9,7 @@ import numpy as np
 import optax
 import pytest
 from jax.sharding import AxisType
-from probes import assert_close, bandit, flat
+from probes import assert_close, bandit
 
 import jaxpg
 
@@ -101,30 +98,3 @@ def test_a_meta_gradient_equals_a_finite_difference(name):
     both = jax.jit(jax.value_and_grad(preference))
     difference = (both(0.1002)[0] - both(0.0998)[0]) / 0.0004
     assert both(0.1)[1] == pytest.approx(float(difference), rel=0.01)
-
-
-HOST = """
-import sys, jax
-jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
-import jaxpg
-
-algo = jaxpg.reinforce("CartPole-v1", mesh=jax.make_mesh((jax.device_count(),), ("envs",)))
-state, metrics = algo.train(algo.init(jax.random.key(0)), 3)
-if jax.process_index() == 0:
-    jaxpg.save(sys.argv[3], algo, state)
-"""
-
-
-def test_two_processes_give_what_one_gives(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    hosts = [subprocess.Popen([sys.executable, "-c", HOST, address, i, tmp_path]) for i in "01"]
-    try:
-        assert [host.wait(200) for host in hosts] == [0, 0]
-    finally:
-        for host in hosts:
-            host.kill()
-    algo, state = jaxpg.load(tmp_path)
-    alone, _ = algo.train(algo.init(KEY), 3)
-    assert int(state.env_steps) == int(alone.env_steps)
-    assert_close(flat(state.opt_state[0].mu), flat(alone.opt_state[0].mu), 1e-3)

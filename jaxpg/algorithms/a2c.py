@@ -1,6 +1,5 @@
 """Advantage actor-critic: one gradient step per fixed-length rollout."""
 
-import jax
 from jaxtyping import Array
 
 from jaxpg import gradient
@@ -32,11 +31,8 @@ def a2c(options: A2COptions) -> Algorithm:
         critic_direction = gradient.critic_gradient(
             agent.seeing(agent.critic, state), state.critic_params, trajectory.observation, targets
         )
-        state, learned = agent.learn(
-            state,
-            jax.tree.map(lambda x: x / steps, direction),
-            jax.tree.map(lambda x: x / targets.size, critic_direction),
-        )
-        return agent.conclude(before, state, trajectory, totals, learned)
+        state, norm = agent.learn_policy(state, direction, steps)
+        state, critic_norm = agent.learn_critic(state, critic_direction, targets.size)
+        return agent.conclude(before, state, trajectory, totals, norm, critic_norm)
 
     return assemble("a2c", agent, update, steps, backend)

@@ -30,11 +30,6 @@ class Totals(NamedTuple):
     entropy: Array
 
 
-class Learned(NamedTuple):
-    grad_norm: Array
-    finite: Array
-
-
 def _adam(options: Options, learning_rate: Any, steps_per_update: int) -> Any:
     rate = learning_rate
     if options.decay_updates:
@@ -48,15 +43,6 @@ def _adam(options: Options, learning_rate: Any, steps_per_update: int) -> Any:
     if options.max_grad_norm is not None:
         adam = optax.chain(optax.clip_by_global_norm(options.max_grad_norm), adam)
     return optax.flatten(adam)  # one vector compiles and runs faster than many small arrays
-
-
-def _norm(tree: PyTree) -> Array:
-    return jnp.linalg.norm(ravel_pytree(lax.stop_gradient(tree))[0])
-
-
-def _ascend(optimizer: Any, direction: PyTree, params: PyTree, opt_state: PyTree) -> Any:
-    updates, opt_state = optimizer.update(jax.tree.map(jnp.negative, direction), opt_state, params)
-    return optax.apply_updates(params, updates), opt_state
 
 
 class Agent:
@@ -152,26 +138,37 @@ class Agent:
         state = state.replace(reward_stats=statistics, actors=actors)
         return state, normalization.scale(statistics, reward)
 
-    def learn(
-        self, state: State, direction: PyTree, critic_direction: PyTree = None
-    ) -> tuple[State, Learned]:
-        """One optimiser step uphill, along the mean of the devices' directions."""
-        directions = hardware.global_sum((direction, critic_direction), self.axis_name)
-        direction, critic_direction = jax.tree.map(lambda x: x / self.devices, directions)
-        params, opt_state = _ascend(self.optimizer, direction, state.params, state.opt_state)
-        state = state.replace(params=params, opt_state=opt_state)
-        if critic_direction is not None:
-            params, opt_state = _ascend(
-                self.critic_optimizer, critic_direction, state.critic_params, state.critic_opt_state
-            )
-            state = state.replace(critic_params=params, critic_opt_state=opt_state)
-        norm, critic_norm = _norm(direction), _norm(critic_direction)
-        return state, Learned(norm, jnp.isfinite(norm + critic_norm))
+    def _ascend(
+        self, optimizer: Any, direction: PyTree, count: int, params: PyTree, opt_state: PyTree
+    ) -> Any:
+        """One step uphill along the mean, if each device's `direction` is a sum of `count`."""
+        total = hardware.global_sum(direction, self.axis_name)
+        gradient = jax.tree.map(lambda x: -x / (count * self.devices), total)
+        updates, opt_state = optimizer.update(gradient, opt_state, params)
+        norm = jnp.linalg.norm(ravel_pytree(lax.stop_gradient(gradient))[0])
+        return optax.apply_updates(params, updates), opt_state, norm
+
+    def learn_policy(self, state: State, direction: PyTree, count: int = 1) -> tuple[State, Array]:
+        """Also gives the gradient's norm, as `learn_critic` does."""
+        params, opt_state, norm = self._ascend(
+            self.optimizer, direction, count, state.params, state.opt_state
+        )
+        return state.replace(params=params, opt_state=opt_state), norm
+
+    def learn_critic(self, state: State, direction: PyTree, count: int) -> tuple[State, Array]:
+        params, opt_state, norm = self._ascend(
+            self.critic_optimizer, direction, count, state.critic_params, state.critic_opt_state
+        )
+        return state.replace(critic_params=params, critic_opt_state=opt_state), norm
 
     def conclude(
-        self, before: State, after: State, trajectory: Trajectory, totals: Totals, learned: Learned
+        self, before: State, after: State, trajectory: Trajectory, totals: Totals, *norms: Array
     ) -> tuple[State, Metrics]:
-        """Count the update and report on it. What was learned is kept only if it was finite."""
+        """Count the update and report on it. What was learned is kept only if it was finite.
+
+        `norms` are those of the policy's gradient, and of the critic's if there is one.
+        """
+        finite = jnp.isfinite(sum(norms))
         if (statistics := before.observation_stats) is not None:
             statistics = normalization.update_observations(
                 statistics, trajectory.observation, trajectory.mask, self.axis_name
@@ -182,7 +179,7 @@ class Agent:
             return state.replace(key=None, actors=None)
 
         kept = jax.tree.map(
-            lambda new, old: jnp.where(learned.finite, new, old),
+            lambda new, old: jnp.where(finite, new, old),
             learnable(after),
             learnable(before),
         )
@@ -198,8 +195,8 @@ class Agent:
             episodes=episodes,
             env_steps=steps,
             entropy=totals.entropy / steps,
-            grad_norm=learned.grad_norm,
-            skipped=~learned.finite,
+            grad_norm=norms[0],
+            skipped=~finite,
         )
         counts = {"updates": before.updates + 1, "env_steps": before.env_steps + steps}
         return kept.replace(key=after.key, actors=after.actors, **counts), metrics

@@ -9,7 +9,7 @@ from jaxtyping import Array, Int, PyTree
 
 from jaxpg import gradient, objectives, policies
 from jaxpg.algorithms.actor_critic import collect
-from jaxpg.algorithms.agent import Agent, Learned
+from jaxpg.algorithms.agent import Agent
 from jaxpg.algorithms.assemble import assemble, takes
 from jaxpg.algorithms.interface import Algorithm, Metrics, State
 from jaxpg.compute import streams
@@ -26,7 +26,9 @@ def _deal(agent: Agent, options: PPOOptions, key: Array) -> Int[Array, "epoch mi
     steps, envs, epochs = options.rollout_steps, agent.local_envs, options.epochs
     draws = jax.random.bits(key, (epochs + 1, steps + 1), jnp.uint32)
     orders, seeds = draws[1:, 1:].argsort(), streams.seeds(draws[0, :2], agent.first_env(), envs)
-    cuts = jax.vmap(lambda seed: jax.random.bits(streams.key(seed, 0), (epochs,), jnp.uint32))(seeds)
+    cuts = jax.vmap(lambda seed: jax.random.bits(streams.key(seed, 0), (epochs,), jnp.uint32))(
+        seeds
+    )
 
     def deal(order: Array, cuts: Array) -> Array:
         times = order[((cuts % steps).astype(jnp.int32)[:, None] + jnp.arange(steps)) % steps]
@@ -66,19 +68,16 @@ def ppo(options: PPOOptions) -> Algorithm:
                 distribution, action, advantage, log_prob, options.clip, options.entropy_coef
             )
 
-        def minibatch_step(state: State, index: Array) -> tuple[State, Learned]:
-            seen, targets, *rest = jax.tree.map(
-                lambda x: x.at[index[None]].get(mode="clip"), samples
-            )
-            totals = (
-                gradient.summed_gradient(objective, state.params, (seen, *rest)),
-                gradient.critic_gradient(critic, state.critic_params, seen, targets),
-            )
-            return agent.learn(state, *jax.tree.map(lambda x: x / size, totals))
+        def minibatch_step(state: State, index: Array) -> tuple[State, tuple[Array, Array]]:
+            seen, targets, *rest = jax.tree.map(lambda x: x.at[index].get(mode="clip"), samples)
+            total = gradient.summed_gradient(objective, state.params, (seen, *rest))
+            state, norm = agent.learn_policy(state, total, size)
+            total = gradient.critic_gradient(critic, state.critic_params, seen, targets)
+            state, critic_norm = agent.learn_critic(state, total, size)
+            return state, (norm, critic_norm)
 
-        minibatches = _deal(agent, options, deal_key).reshape(-1, size)
-        state, each = lax.scan(minibatch_step, state, minibatches)
-        learned = Learned(each.grad_norm.mean(), each.finite.all())
-        return agent.conclude(before, state, played, batch.totals, learned)
+        minibatches = _deal(agent, options, deal_key).reshape(-1, 1, size)
+        state, norms = lax.scan(minibatch_step, state, minibatches)
+        return agent.conclude(before, state, played, batch.totals, *map(jnp.mean, norms))
 
     return assemble("ppo", agent, update, options.rollout_steps, backend)

@@ -1,6 +1,5 @@
 """REINFORCE: whole episodes, with each log-probability weighted by the return that followed."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -28,12 +27,12 @@ def reinforce(options: ReinforceOptions) -> Algorithm:
         state, reward = agent.scaled_rewards(before, trajectory, ended=~mask)
         to_go = stages.discounted_sums(reward, options.gamma)  # the padding holds zeros
 
-        values = critic_direction = None
+        values, critic_norm = None, jnp.zeros(())
         if agent.critic is not None:
             values = agent.values(state, observations, mask)
             critic = agent.seeing(agent.critic, state)
             total = gradient.critic_gradient(critic, state.critic_params, observations, to_go, mask)
-            critic_direction = jax.tree.map(lambda x: x / num_envs, total)
+            state, critic_norm = agent.learn_critic(state, total, num_envs)
 
         weights = returns.weights(
             to_go,
@@ -47,10 +46,10 @@ def reinforce(options: ReinforceOptions) -> Algorithm:
         direction, entropy = stages.gradient_and_entropy(
             policy, params, trajectory, weights, entropy_coef=options.entropy_coef
         )
-        state, learned = agent.learn(state, direction, critic_direction)
+        state, norm = agent.learn_policy(state, direction)
         # Floats add up faster, and count an episode's steps exactly.
         steps = mask.sum(0, float).astype(jnp.int32).sum(dtype=jnp.int32)
         totals = Totals(jnp.int32(num_envs), trajectory.reward.sum(), steps, steps, entropy)
-        return agent.conclude(before, state, trajectory, totals, learned)
+        return agent.conclude(before, state, trajectory, totals, norm, critic_norm)
 
     return assemble("reinforce", agent, update, horizon, backend)

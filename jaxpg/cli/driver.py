@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def check_tensorboard(wanted: bool) -> None:
     if wanted and not find_spec("tensorboardX"):
-        raise ValueError("--tensorboard needs tensorboardX: pip install 'jaxpg[tensorboard]'")
+        raise ValueError("--tensorboard needs its extra: pip install tensorboardX")
 
 
 def _command(name: str, run: RunDirectory, record: Record) -> str:

@@ -17,7 +17,7 @@ class Tuning(NamedTuple):
 
 
 # A CPU wants blocks that stay in cache. An accelerator wants few, large launches.
-_CPU = Tuning(lanes=256, tile=2560, shallow_tile=1280, unroll=1)
+_CPU = Tuning(lanes=256, tile=2560, shallow_tile=2560, unroll=1)
 _ACCELERATOR = Tuning(lanes=2**18, tile=2**20, shallow_tile=2**24, unroll=10)
 
 

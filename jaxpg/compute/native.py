@@ -34,10 +34,12 @@ _GENERATED = frozenset(
 
 def _is_generated(equation: core.JaxprEqn) -> bool:
     if equation.primitive is core.primitives.dot_general_p:
-        shapes: list[Any] = [variable.aval for variable in equation.invars]
-        has_vector = sorted(x.ndim for x in shapes) in ([1, 1], [1, 2])
-        is_batched = equation.params["dimension_numbers"][1][0]
-        return has_vector and not is_batched and all(x.dtype == jnp.float32 for x in shapes)
+        sides: list[Any] = [variable.aval for variable in equation.invars]
+        summed, batched = equation.params["dimension_numbers"]
+        if batched[0] or len(summed[0]) != 1 or any(x.dtype != jnp.float32 for x in sides):
+            return False
+        is_vector = (x.size == x.shape[axis] for x, (axis,) in zip(sides, summed, strict=True))
+        return any(is_vector) and all(x.ndim <= 2 for x in sides)
     inner = (step for jaxpr in core.jaxprs_in_params(equation.params) for step in jaxpr.eqns)
     return equation.primitive.name in _GENERATED and all(map(_is_generated, inner))
 
