@@ -55,8 +55,10 @@ def main() -> None:
     best = {name: max(row.get(f"{name} G steps/s", 0) for row in rows) for name in names}
     ratios = [{"path": k, "G steps/s": x, "ratio": x / best["plain"]} for k, x in best.items()]
     report.table("Each at its best batch size", ratios)
-    report.table("Time to solve", [reinforce_solve_seconds(64, 0.01, seeds=5)])
-    report.table("A population, with the default settings", [agents_solved(1024, 64, 0.01, 100)])
+    report.table("Time to solve", [reinforce_solve_seconds(64, 0.01, "fused")])
+    report.table(
+        "A population, with the default settings", [agents_solved(1024, 64, 0.01, 100, "fused")]
+    )
 
 
 if __name__ == "__main__":

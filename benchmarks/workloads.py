@@ -120,10 +120,14 @@ class Workload:
         }
 
 
-def reinforce_solve_seconds(num_envs: int, learning_rate: float, **keywords: Any) -> dict[str, Any]:
-    ours = jaxpg.reinforce("CartPole-v1", num_envs=num_envs, learning_rate=learning_rate)
+def reinforce_solve_seconds(
+    num_envs: int, learning_rate: float, backend: str = "auto"
+) -> dict[str, Any]:
+    ours = jaxpg.reinforce(
+        "CartPole-v1", num_envs=num_envs, learning_rate=learning_rate, backend=backend
+    )
     plain = PlainReinforce("CartPole-v1", ours.policy, num_envs, learning_rate)
     return {"envs": num_envs, "learning rate": learning_rate} | {
-        f"{name} s": time_to_solve(x.init, lambda s, x=x: x.train(s, 2)[0], x.evaluate, **keywords)
+        f"{name} s": time_to_solve(x.init, lambda s, x=x: x.train(s, 2)[0], x.evaluate)
         for name, x in {"jaxpg": ours, "plain": plain}.items()
     }

@@ -193,12 +193,12 @@ def episodes(
     horizon, num_envs = task.horizon(horizon), checks.count("num_envs", num_envs)
     player = Player(task, policy, params, greedy=greedy)
     blocks, block_steps = hardware.even_split(horizon, BLOCK_STEPS)
-    reward, mask = (jax.ShapeDtypeStruct((), jnp.result_type(kind)) for kind in (float, bool))
-    step = Trajectory(task.shapes[0], task.action_shape, reward, mask, player.distribution_shape)
+    scalars = (jax.ShapeDtypeStruct((), jnp.result_type(kind)) for kind in (float, bool))
+    shapes: Any = task.shapes[0], task.action_shape, *scalars, player.distribution_shape
 
     def empty() -> Trajectory:
         size = blocks * block_steps, num_envs
-        return jax.tree.map(lambda x: jnp.zeros(size + x.shape, x.dtype), step)
+        return jax.tree.map(lambda x: jnp.zeros(size + x.shape, x.dtype), Trajectory(*shapes))
 
     def record(buffers: Trajectory, steps: Trajectory, time: Array, first: Array) -> Trajectory:
         return jax.tree.map(lambda buffer, x: _write(buffer, x, time, first), buffers, steps)

@@ -96,7 +96,7 @@ def obstacle(policy: Network, params: PyTree) -> str | None:
 def features(policy: Any) -> Callable[[PyTree], Float[Array, " feature"]]:
     """The function from an observation to the first layer's inputs."""
     if isinstance(policy, Preprocessed):
-        return lambda observation: policy.network.features(policy.preprocess(observation))
+        return lambda observation: features(policy.network)(policy.preprocess(observation))
     return policy.features
 
 

@@ -145,7 +145,7 @@ def assert_close(actual, expected, tolerance=1e-4):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=margin, equal_nan=False)
 
 
-def every_operation(x):
+def every_operation(x, reductions=True):
     """A vector made from four numbers by every operation that the kernels allow."""
     a, b, c, _ = x
     i, j, p, q = (2 * a).astype(int), (2 * b).astype(int), a > 0, b < c
@@ -155,7 +155,7 @@ def every_operation(x):
         *(jnp.sin(a), jnp.cos(a), jnp.tanh(a), jnp.arctan2(a, b), lax.erf(a), jnp.exp(-abs(a))),
         *(jnp.floor(a), jnp.ceil(a), jnp.round(a), jnp.sign(a), a % 1.5, jax.nn.sigmoid(a)),
         *(jnp.maximum(a, b), jnp.minimum(a, b), lax.clamp(-1.0, a, 1.0), jax.nn.relu(a)),
-        *(x.sum(), x.max(), x.min(), x.prod() / 50, x[abs(i) & 3]),
+        x[abs(i) & 3],
         *(x[::-1] * jnp.arange(4))[1:3],
         x.reshape(2, 2).T[0, 1],
     ]
@@ -166,8 +166,11 @@ def every_operation(x):
     flags = [
         *(f(u, v) for f in (lax.eq, lax.ne, lax.ge, lax.le) for u, v in ((a, b), (i, j))),
         *(i > j, i < j, p & q, p | q, p ^ q, ~p, p == q, p != q, jnp.where(p, q, c > 1)),
-        *((x > 0).any(), (x > 0).all(), i.astype(bool)),
+        i.astype(bool),
     ]
+    if reductions:
+        reals += [x.sum(), x.max(), x.min(), x.prod() / 50]
+        flags += [(x > 0).any(), (x > 0).all()]
     return [jnp.stack(group).astype(float) for group in (reals, integers, flags)]
 
 

@@ -75,9 +75,8 @@ def test_meta_gradients_pass_the_kernels():
     assert slope("fused") == pytest.approx(float(slope("xla")), rel=1e-2)
 
 
-def test_auto_takes_the_kernels_and_they_solve_cartpole():
-    algo = jaxpg.reinforce("CartPole-v1")
-    assert algo.backend.name == "fused"
+def test_the_kernels_solve_cartpole_and_match_float64():
+    algo = jaxpg.reinforce("CartPole-v1", backend="fused")
     state, _ = algo.train(algo.init(KEY), 100)
     assert algo.evaluate(state, KEY).mean() >= 475
     assert float64_error(algo, state.params) < 1e-3

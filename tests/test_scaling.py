@@ -59,6 +59,15 @@ def test_a_mesh_gives_what_one_device_gives(name, shape, axis_type):
     assert_close(outcome(name, KEY, mesh=mesh, **options), outcome(name, KEY, **options), 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "hidden"), [("reinforce", (7,)), ("reinforce", (7, 3)), ("a2c", (7,))]
+)
+def test_the_accelerators_form_of_the_stages_gives_what_the_cpus_gives(name, hidden, monkeypatch):
+    expected = outcome(name, KEY, hidden=hidden)
+    monkeypatch.setattr("jaxpg.compute.hardware.on_cpu", lambda: False)
+    assert_close(outcome(name, KEY, hidden=hidden), expected, 1e-3)
+
+
 def test_only_the_gradient_and_statistics_per_step_cross_devices():
     def numbers_sent(num_envs):
         algo = jaxpg.reinforce("CartPole-v1", num_envs=num_envs, mesh=jax.make_mesh((2,), ("x",)))

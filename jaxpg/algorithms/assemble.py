@@ -70,7 +70,8 @@ def _batch_bytes(agent: Agent, steps: int) -> int:
         here = needed // (1 if options.mesh is None else jax.process_count())
     else:
         here = needed // agent.devices
-    batch = f"num_envs={options.num_envs} with {'rollout_steps' if agent.runs_on else 'horizon'}={steps}"
+    length = "rollout_steps" if agent.runs_on else "horizon"
+    batch = f"num_envs={options.num_envs} with {length}={steps}"
     if here > (capacity := hardware.memory_bytes()):
         raise ValueError(
             f"{batch} needs about {here / 1e9:.1f} GB of memory, but the device has "
@@ -97,8 +98,8 @@ def assemble(name: str, agent: Agent, update: Update, steps: int, backend: Backe
     """`update(state, key)` handles one device's environments, for at most `steps` steps each."""
     task, whole = agent.task, PartitionSpec()
     batch_bytes = _batch_bytes(agent, steps)
-    layout = dict.fromkeys(State.__dataclass_fields__, whole)
-    split = State(**layout | {"actors": PartitionSpec(agent.axis_name)})
+    layout: dict[str, Any] = dict.fromkeys(State.__dataclass_fields__, whole)
+    split = State(**layout).replace(actors=PartitionSpec(agent.axis_name))
 
     @jax.jit
     def init(key: Array, params: PyTree = None) -> State:

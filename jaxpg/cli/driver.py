@@ -32,7 +32,7 @@ def carry_out(run: RunDirectory, record: Record, algo: "Algorithm", json: bool) 
     import jax
 
     from jaxpg.runs import saving
-    from jaxpg.runs.training import Trainer
+    from jaxpg.runs.training import Callback, Trainer
 
     plan, started = record.plan, time.perf_counter()
     output.note(
@@ -54,7 +54,8 @@ def carry_out(run: RunDirectory, record: Record, algo: "Algorithm", json: bool) 
         previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         stack.callback(signal.signal, signal.SIGTERM, previous)
         show = stack.enter_context(progress.display("update", done, plan.updates or done))
-        callbacks = [meter := progress.Meter(show, steps, seconds)]
+        meter = progress.Meter(show, steps, seconds)
+        callbacks: list[Callback] = [meter]
         if plan.tensorboard:
             callbacks += [stack.enter_context(tensorboard.writer(run.path / "tensorboard", steps))]
         try:

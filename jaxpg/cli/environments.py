@@ -63,3 +63,8 @@ def rebuild(record: Record, env: str | None, **keywords: Any) -> "Algorithm":
     if "env_params" in record.own:
         keywords["env_params"] = params
     return record.build(**keywords)
+
+
+def rebuild_to_play(record: Record, env: str | None) -> "Algorithm":
+    """REINFORCE's state does not depend on its batch, which need not fit this machine."""
+    return rebuild(record, env, **({"num_envs": 1} if record.algo == "reinforce" else {}))

@@ -24,7 +24,7 @@ def evaluate(
         seed: Seeds them.
     """
     run = RunDirectory(directory)
-    algo = environments.rebuild(run.read_record(), env)
+    algo = environments.rebuild_to_play(run.read_record(), env)
 
     import jax
     import numpy as np

@@ -1,6 +1,7 @@
 """`jaxpg render`."""
 
 from types import SimpleNamespace
+from typing import Any
 
 from jaxpg.cli import environments
 from jaxpg.cli.arguments import Count, GifPath, Greedy, OwnEnv, RunPath, Seed
@@ -26,7 +27,7 @@ def render(
     """
     run = RunDirectory(directory)
     record = run.read_record()
-    algo = environments.rebuild(record, env)
+    algo = environments.rebuild_to_play(record, env)
 
     import jax
 
@@ -36,7 +37,11 @@ def render(
     task = envs.Task(algo.env, algo.env_params)
     paint = pictures.painter(algo.env.name if env else record.env, task.shapes[0])
     state, policy = saving.restore(run, algo), SimpleNamespace(apply=algo.distribution)
-    play = jax.jit(lambda *args: rollout.episodes(task, policy, *args, episodes, greedy=greedy))
+
+    @jax.jit
+    def play(state: Any, key: jax.Array) -> rollout.Trajectory:
+        return rollout.episodes(task, policy, state, key, episodes, greedy=greedy)
+
     played = jax.device_get(play(state, jax.random.key(seed)))
     shown = [
         (played.observation[:length, i], played.reward[:length, i])

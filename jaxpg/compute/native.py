@@ -30,6 +30,7 @@ _GENERATED = frozenset(
     transpose unstack xor
     """.split()  # noqa: SIM905
 )
+_LONGEST_SUM = 2048  # a product of two vectors is a reduction, which stays only while it is short
 
 
 def _is_generated(equation: core.JaxprEqn) -> bool:
@@ -38,8 +39,9 @@ def _is_generated(equation: core.JaxprEqn) -> bool:
         summed, batched = equation.params["dimension_numbers"]
         if batched[0] or len(summed[0]) != 1 or any(x.dtype != jnp.float32 for x in sides):
             return False
-        is_vector = (x.size == x.shape[axis] for x, (axis,) in zip(sides, summed, strict=True))
-        return any(is_vector) and all(x.ndim <= 2 for x in sides)
+        vectors = [x.size == x.shape[axis] for x, (axis,) in zip(sides, summed, strict=True)]
+        is_long_sum = all(vectors) and sides[0].size > _LONGEST_SUM
+        return any(vectors) and not is_long_sum and all(x.ndim <= 2 for x in sides)
     inner = (step for jaxpr in core.jaxprs_in_params(equation.params) for step in jaxpr.eqns)
     return equation.primitive.name in _GENERATED and all(map(_is_generated, inner))
 

@@ -53,7 +53,8 @@ class Program:
         return [values[slot] for slot in wanted]
 
     def call(self, given: Mapping[Slot, Any], rule: Rule = bind) -> Any:
-        return jax.tree.structure(self.result).unflatten(self.run(self.outputs, given, rule))
+        leaves = self.run(self.outputs, given, rule)
+        return jax.tree.unflatten(jax.tree.structure(self.result), leaves)
 
     def downstream(self, sources: Iterable[Slot]) -> set[Slot]:
         reached = set(sources)

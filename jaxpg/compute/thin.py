@@ -38,7 +38,8 @@ def to_few(vector: jax.Array, matrix: jax.Array) -> jax.Array:
 
 def _rule(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
     if equation.primitive is core.primitives.dot_general_p:
-        vector, matrix, result = (v.aval for v in (*equation.invars, *equation.outvars))
+        shapes: list[Any] = [v.aval for v in (*equation.invars, *equation.outvars)]
+        vector, matrix, result = shapes
         is_dense_layer = (
             equation.params["dimension_numbers"] == (((0,), (0,)), ((), ()))
             and (vector.ndim, matrix.ndim) == (1, 2)

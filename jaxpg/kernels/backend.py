@@ -9,6 +9,9 @@ import jax
 from jaxpg import gradient, returns, rollout
 from jaxpg.compute import hardware
 
+# "auto" takes the kernels only once tests/test_gpu.py has passed on a real GPU.
+_CHECKED_ON_A_GPU = False
+
 
 class Backend(NamedTuple):
     name: str  # "xla" or "fused"
@@ -36,10 +39,15 @@ def fused_stages() -> Stages:
 
 def device_obstacle() -> str | None:
     device = hardware.device()
-    # The kernels have been checked against XLA on Hopper cards, and on no others.
+    # The kernels' layouts are made for Hopper cards.
     if getattr(device, "compute_capability", None) != "9.0":
         return f"the device ({device.device_kind}) is not a Hopper GPU, such as the H100"
     return None
+
+
+def _auto_obstacle() -> str | None:
+    unchecked = 'the kernels have not yet been checked on a GPU (backend="fused" tries them)'
+    return device_obstacle() or (None if _CHECKED_ON_A_GPU else unchecked)
 
 
 def _jax_obstacle() -> str | None:
@@ -57,7 +65,7 @@ def choose_backend(requested: str, obstacle: Callable[[], str | None]) -> tuple[
     if requested == "xla":
         return Backend("xla", "it was asked for"), XLA_STAGES
     # A fused step may be lowered for a GPU from any machine, so its device is checked later.
-    reason = (requested == "auto" and device_obstacle()) or _jax_obstacle() or obstacle()
+    reason = (requested == "auto" and _auto_obstacle()) or _jax_obstacle() or obstacle()
     if not reason:
         why = "it was asked for" if requested == "fused" else "the GPU, task and policy allow it"
         return Backend("fused", why), fused_stages()

@@ -46,7 +46,7 @@ def _select(which: Array, chosen: Array, *others: Array) -> Array:
 
 
 def _convert(x: Array, *, new_dtype: Any, **_: Any) -> Array:
-    return x != 0 if new_dtype == bool and x.dtype != bool else x.astype(new_dtype)
+    return x != 0 if new_dtype == jnp.bool_ and x.dtype != bool else x.astype(new_dtype)
 
 
 _NUMBERS = "abs add eq ge gt le lt max min mul ne neg square sub"
@@ -79,7 +79,7 @@ def operation(equation: core.JaxprEqn) -> Callable[..., Array]:
         raise UnsupportedError(f"the operation {name}" + (f" on {last.dtype}" if last else ""))
 
     def apply(*cells: Any) -> Array:
-        operands = jnp.broadcast_arrays(*cells)
+        operands = list(jnp.broadcast_arrays(*cells))
         if rewritten:
             return rewritten(*operands, **equation.params)
         return program.bind(equation, operands)[0]

@@ -58,8 +58,12 @@ def _cells(items: Sequence[Any], shape: tuple[int, ...] = ()) -> Cells:
     return np.fromiter(items, object, len(items)).reshape(shape)
 
 
+def _is_cells(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == object
+
+
 def _as_cells(value: Any, like: Any) -> Cells:
-    if isinstance(value, np.ndarray) and value.dtype == object:
+    if _is_cells(value):
         return value
     return _cells(list(np.asarray(value, like.dtype).ravel()), like.shape)
 
@@ -76,7 +80,8 @@ def _broadcast(x: Cells, *, shape: Any, broadcast_dimensions: Any, **_: Any) -> 
 
 
 def _slice(x: Cells, *, start_indices: Any, limit_indices: Any, strides: Any) -> Cells:
-    return x[*map(slice, start_indices, limit_indices, strides or [None] * x.ndim), ...]
+    window: Any = map(slice, start_indices, limit_indices, strides or [None] * x.ndim)
+    return x[..., *window]
 
 
 def _dynamic_slice(x: Cells, *starts: Cells, slice_sizes: Any) -> Cells:
@@ -145,7 +150,7 @@ def _rule(equation: core.JaxprEqn, operands: list[Any]) -> list[Cells]:
 
 def _run(traced: program.Program, wanted: list[int], given: dict[int, Cells]) -> list[Cells]:
     results = traced.run(wanted, given, _rule)
-    return [x if getattr(x, "dtype", 0) == object else _as_cells(x, jax.typeof(x)) for x in results]
+    return [x if _is_cells(x) else _as_cells(x, jax.typeof(x)) for x in results]
 
 
 class Lanewise:

@@ -89,10 +89,10 @@ def _play(
     chunks, outputs = weights.shape[1] // chunk, len(network.bias)
 
     def rollout_kernel(*refs: Any) -> None:
-        weights_ref, bias_ref, shared_ref, start_refs, draw_refs, result_refs, on_chip = refs
+        weights_ref, bias_ref, shared_refs, start_refs, draw_refs, result_refs, on_chip = refs
         length_ref, *record_refs = result_refs
         mine = pl.ds(lax.axis_index("block") * tile.shape[0], tile.shape[0])
-        shared = [shared_ref_[0] for shared_ref_ in shared_ref]
+        shared = [ref[0] for ref in shared_refs]
         on_chip[...] = weights_ref[...]
         plgpu.commit_smem()
 
@@ -178,8 +178,8 @@ def episodes(
     start = rollout.start_seeded(task, seeds)._replace(alive=jnp.arange(len(seeds)) < num_envs)
     draws = jax.vmap(lambda block: player.draw_batch(seeds, block, block_steps))(jnp.arange(blocks))
     draws = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), draws)
-    start, draws = lanes.scalars(start, step.example[0]), lanes.scalars(draws, step.example[2])
-    length, record = _play(step, network, start, draws, block_steps, plan)
+    inputs = lanes.scalars(start, step.example[0]), lanes.scalars(draws, step.example[2])
+    length, record = _play(step, network, *inputs, block_steps, plan)
 
     record = [x[:horizon, :num_envs] for x in record]
     observation, action, reward, outputs = lanes.assembled(record, step.results[_RECORD])

@@ -88,6 +88,8 @@ def _grid(seen: np.ndarray) -> Canvas:
     return canvas
 
 
+Painter = Callable[[np.ndarray], Canvas]
+
 _PAINTERS = {
     "CartPole-v1": _cart_pole,
     "Pendulum-v1": _pendulum,
@@ -95,9 +97,12 @@ _PAINTERS = {
     "MountainCar-v0": _mountain_car,
     "MountainCarContinuous-v0": _mountain_car,
 }
-_SECONDS_PER_STEP = {_cart_pole: 0.02, _pendulum: 0.05, _acrobot: 0.07, _mountain_car: 0.03}
-
-Painter = Callable[[np.ndarray], Canvas]
+_SECONDS_PER_STEP: dict[Painter, float] = {
+    _cart_pole: 0.02,
+    _pendulum: 0.05,
+    _acrobot: 0.07,
+    _mountain_car: 0.03,
+}
 
 
 def painter(name: str, observation: Any) -> Painter:

@@ -40,11 +40,11 @@ def _decoded(value: Any) -> Any:
 
 def _plain_env_params(algo: "Algorithm") -> dict[str, Any] | None:
     """Every field, or None if the environment's defaults cannot be changed into these."""
-    params = algo.env_params
-    if type(params) is not type(getattr(algo.env, "default_params", None)):
+    params, default = algo.env_params, getattr(algo.env, "default_params", None)
+    if type(params) is not type(default):
         return None
     try:
-        return {x.name: _encoded(getattr(params, x.name)) for x in dataclasses.fields(params)}
+        return {x.name: _encoded(getattr(params, x.name)) for x in dataclasses.fields(algo.env_params)}
     except TypeError:
         return None
 

@@ -86,6 +86,9 @@ class Trainer:
         pauses = set() if target is None else set(_evaluation_points(total))
         seconds, streak = log.rewind(run.metrics, first) if run else 0.0, 0
 
+        def has_arrived() -> bool:
+            return target is not None and self.mean_return(state) >= target
+
         def checkpoint() -> float:
             if run:
                 log.sync(run.metrics)  # first, so that no checkpoint is ahead of the metrics
@@ -94,7 +97,7 @@ class Trainer:
 
         with _deferred_signals():
             saved_at = checkpoint()
-        if target is not None and first and self.mean_return(state) >= target:
+        if first and has_arrived():
             return state
         self.stepper.wait_until_compiled()
         with _deferred_signals() as signals:
@@ -111,7 +114,7 @@ class Trainer:
                 except BaseException:
                     checkpoint()
                     raise
-                if signals or (chunk.updates in pauses and self.mean_return(state) >= target):
+                if signals or (chunk.updates in pauses and has_arrived()):
                     break
                 if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
                     saved_at = checkpoint()

@@ -79,7 +79,7 @@ class Grid:
         check_keywords(preset.algo, options)
         for name, value in limits.items():
             if value is not None:
-                check = checks.real if name == "solved" else checks.count
+                check: Any = checks.real if name == "solved" else checks.count
                 preset = replace(preset, **{name: check(name, value)})
         bare = cls(replace(preset, options=preset.keywords(**options)), {})
         axes: dict[str, list[Any]] = {}

@@ -73,7 +73,7 @@ def _train_program(
             for name in traced
         }
         leaves, structure = jax.tree.flatten(jax.device_get(program(seeds, values)))
-        yield [structure.unflatten(leaf[i] for leaf in leaves) for i in range(len(group))]
+        yield [jax.tree.unflatten(structure, (x[i] for x in leaves)) for i in range(len(group))]
 
 
 def train(

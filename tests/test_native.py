@@ -1,0 +1,69 @@
+"""A native call computes what the separate operations do, for every operation that it admits."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from probes import assert_close, every_operation
+
+from jaxpg.compute import native
+
+INPUTS = np.random.default_rng(0).normal(0, 3, (300, 4)).astype("f4")
+
+
+def compiled_natively(function, *args):
+    lowered = jax.jit(function).lower(*args)
+    return "xla_cpu_small_call" in lowered.as_text(), lowered.compile()(*args)
+
+
+def the_other_operations(x):
+    key = jax.random.split(jax.random.wrap_key_data(lax.bitcast_convert_type(x[:2], jnp.uint32)))[0]
+    index = jax.random.randint(key, (2,), 0, 4)
+    looped = lax.scan(lambda total, item: (total / 2 + item, total), x[0], jnp.pad(x[::-1], 1))[1]
+    return looped, x[index], jax.random.normal(key), jnp.split(jnp.log1p(abs(x)), 2), index << 2 >> 1
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: every_operation(x, reductions=False), the_other_operations]
+)
+def test_admitted_operations_agree(function):
+    batch = jax.vmap(function)
+    is_native, found = compiled_natively(lambda x: native.in_one_call(lambda: batch(x)), INPUTS)
+    assert is_native
+    assert_close(found, jax.jit(batch)(INPUTS), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "admitted"),
+    [
+        ((2048,), (2048,), True),
+        ((1, 4096), (4096,), False),
+        ((300, 2048), (2048,), True),
+        ((1, 700), (700, 900), True),
+        ((64, 64), (64, 64), False),
+    ],
+)
+def test_only_products_with_a_vector_are_admitted(left, right, admitted):
+    a, b = (np.random.default_rng(0).random(shape, "f4") for shape in (left, right))
+    is_native, found = compiled_natively(lambda a, b: native.in_one_call(lambda: a @ b), a, b)
+    assert is_native == admitted
+    assert_close(found, a @ b)
+
+
+def test_vmap_can_make_a_product_inadmissible():
+    def product(vector):
+        return native.in_one_call(lambda: INPUTS @ vector)
+
+    is_native, found = compiled_natively(jax.vmap(product), INPUTS)
+    assert not is_native
+    assert_close(found, INPUTS @ INPUTS.T)
+
+
+def test_an_argument_that_goes_unread_is_harmless():
+    def first(a, b):
+        return native.in_one_call(lambda: jnp.where(True, 2 * a, b))
+
+    is_native, found = compiled_natively(first, INPUTS, -INPUTS)
+    assert is_native
+    np.testing.assert_array_equal(found, 2 * INPUTS)
