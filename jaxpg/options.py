@@ -116,7 +116,8 @@ class ReinforceOptions(Options):
 class A2COptions(Options):
     hidden: tuple[int, ...] = (64, 64)
     activation: str = "tanh"
-    learning_rate: float = 0.003
+    learning_rate: float = 0.001
+    critic_learning_rate: float | None = 0.01  # with one step per update, a slower one lags
     max_grad_norm: float | None = 0.5
     rollout_steps: int = _option(16, checks.count, "Steps per environment per update.")
     gae_lambda: float = _real(0.95, checks.fraction, "How far advantages look ahead, from 0 to 1.")
@@ -127,7 +128,8 @@ class A2COptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PPOOptions(A2COptions):
-    learning_rate: float = 0.001
+    learning_rate: float = 0.003
+    critic_learning_rate: float | None = None
     rollout_steps: int = 32
     normalize_advantages: bool = True
     epochs: int = _option(4, checks.count, "Passes over each batch.")

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxpg import checks
-from jaxpg.compute import hardware
+from jaxpg.compute import hardware, native
 from jaxpg.compute.hardware import AxisName, global_max, global_sum
 from jaxpg.options import BASELINES, NORMALIZATIONS, RETURNS
 
@@ -47,7 +47,8 @@ def discounted_sums(terms: Steps, discount: ArrayLike) -> Steps:
         return total, total
 
     steps = terms, discount if per_step else None
-    return lax.scan(step, jnp.zeros_like(terms[0]), steps, reverse=True)[1]
+    last = jnp.zeros_like(terms[0])
+    return native.in_one_call(lambda: lax.scan(step, last, steps, reverse=True)[1])
 
 
 def to_go(reward: Steps, mask: Mask, gamma: ArrayLike) -> Steps:

@@ -145,7 +145,7 @@ def assert_close(actual, expected, tolerance=1e-4):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=margin, equal_nan=False)
 
 
-def every_operation(x, reductions=True):
+def every_operation(x):
     """A vector made from four numbers by every operation that the kernels allow."""
     a, b, c, _ = x
     i, j, p, q = (2 * a).astype(int), (2 * b).astype(int), a > 0, b < c
@@ -168,9 +168,8 @@ def every_operation(x, reductions=True):
         *(i > j, i < j, p & q, p | q, p ^ q, ~p, p == q, p != q, jnp.where(p, q, c > 1)),
         i.astype(bool),
     ]
-    if reductions:
-        reals += [x.sum(), x.max(), x.min(), x.prod() / 50]
-        flags += [(x > 0).any(), (x > 0).all()]
+    reals += [x.sum(), x.max(), x.min(), x.prod() / 50]
+    flags += [(x > 0).any(), (x > 0).all()]
     return [jnp.stack(group).astype(float) for group in (reals, integers, flags)]
 
 

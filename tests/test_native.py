@@ -21,12 +21,16 @@ def the_other_operations(x):
     key = jax.random.split(jax.random.wrap_key_data(lax.bitcast_convert_type(x[:2], jnp.uint32)))[0]
     index = jax.random.randint(key, (2,), 0, 4)
     looped = lax.scan(lambda total, item: (total / 2 + item, total), x[0], jnp.pad(x[::-1], 1))[1]
-    return looped, x[index], jax.random.normal(key), jnp.split(jnp.log1p(abs(x)), 2), index << 2 >> 1
+    return (
+        looped,
+        x[index],
+        jax.random.normal(key),
+        jnp.split(jnp.log1p(abs(x) ** 0.3), 2),
+        index << 2 >> 1,
+    )
 
 
-@pytest.mark.parametrize(
-    "function", [lambda x: every_operation(x, reductions=False), the_other_operations]
-)
+@pytest.mark.parametrize("function", [every_operation, the_other_operations])
 def test_admitted_operations_agree(function):
     batch = jax.vmap(function)
     is_native, found = compiled_natively(lambda x: native.in_one_call(lambda: batch(x)), INPUTS)
@@ -51,6 +55,19 @@ def test_only_products_with_a_vector_are_admitted(left, right, admitted):
     assert_close(found, a @ b)
 
 
+@pytest.mark.parametrize(("rows", "admitted"), [(32, True), (64, False)])
+def test_only_small_reductions_are_admitted(rows, admitted):
+    def reductions(x):
+        return [reduce(x, axis) for reduce in (jnp.sum, jnp.max) for axis in (0, 1, None)]
+
+    values = np.random.default_rng(0).random((rows, 64), "f4")
+    is_native, found = compiled_natively(
+        lambda x: native.in_one_call(lambda: reductions(x)), values
+    )
+    assert is_native == admitted
+    assert_close(found, reductions(values))
+
+
 def test_vmap_can_make_a_product_inadmissible():
     def product(vector):
         return native.in_one_call(lambda: INPUTS @ vector)
@@ -60,10 +77,15 @@ def test_vmap_can_make_a_product_inadmissible():
     assert_close(found, INPUTS @ INPUTS.T)
 
 
-def test_an_argument_that_goes_unread_is_harmless():
-    def first(a, b):
-        return native.in_one_call(lambda: jnp.where(True, 2 * a, b))
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_arguments_that_are_unread_constant_or_repeated_are_harmless(in_a_loop):
+    def double(a):
+        unread, two, zeros, same = -a, jnp.asarray(1.0) + 1, jnp.zeros(1), a + 0
+        return native.in_one_call(lambda: jnp.where(True, two * a + zeros + a - same, unread))
 
-    is_native, found = compiled_natively(first, INPUTS, -INPUTS)
+    def looped(a):
+        return lax.fori_loop(0, 2, lambda _, x: double(x), a / 2)
+
+    is_native, found = compiled_natively(looped if in_a_loop else double, INPUTS)
     assert is_native
-    np.testing.assert_array_equal(found, 2 * INPUTS)
+    assert_close(found, 2 * INPUTS)

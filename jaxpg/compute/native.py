@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend import core
@@ -24,24 +25,33 @@ _GENERATED = frozenset(
     abs add add_any and atan2 bitcast_convert_type broadcast_in_dim ceil clamp concatenate
     convert_element_type copy cos custom_jvp_call custom_vmap_call div dynamic_slice
     dynamic_update_slice eq erf erf_inv exp floor gather ge gt integer_pow iota jit le log log1p
-    logistic lt max min mul ne neg not or pad random_bits random_split random_unwrap random_wrap
+    logistic lt max min mul ne neg not or pad pow random_bits random_split random_unwrap random_wrap
     rem reshape rev round rsqrt scan select_n shift_left shift_right_arithmetic
     shift_right_logical sign sin slice split sqrt square squeeze stack stop_gradient sub tanh
     transpose unstack xor
     """.split()  # noqa: SIM905
 )
-_LONGEST_SUM = 2048  # a product of two vectors is a reduction, which stays only while it is short
+# Reductions, and so products of two vectors, stay there only while they are small.
+_REDUCTIONS = frozenset(f"reduce_{kind}" for kind in ("and", "max", "min", "or", "prod", "sum"))
+_MOST_REDUCED = 2048
+_MOST_MULTIPLIED = 2**20  # larger products gain from running side by side on several threads
 
 
 def _is_generated(equation: core.JaxprEqn) -> bool:
+    sides: list[Any] = [variable.aval for variable in equation.invars]
+    if equation.primitive.name in _REDUCTIONS:
+        return sides[0].size <= _MOST_REDUCED
     if equation.primitive is core.primitives.dot_general_p:
-        sides: list[Any] = [variable.aval for variable in equation.invars]
         summed, batched = equation.params["dimension_numbers"]
         if batched[0] or len(summed[0]) != 1 or any(x.dtype != jnp.float32 for x in sides):
             return False
         vectors = [x.size == x.shape[axis] for x, (axis,) in zip(sides, summed, strict=True)]
-        is_long_sum = all(vectors) and sides[0].size > _LONGEST_SUM
-        return any(vectors) and not is_long_sum and all(x.ndim <= 2 for x in sides)
+        is_long_sum = all(vectors) and sides[0].size > _MOST_REDUCED
+        return (
+            any(vectors)
+            and not is_long_sum
+            and all(x.ndim <= 2 and x.size <= _MOST_MULTIPLIED for x in sides)
+        )
     inner = (step for jaxpr in core.jaxprs_in_params(equation.params) for step in jaxpr.eqns)
     return equation.primitive.name in _GENERATED and all(map(_is_generated, inner))
 
@@ -54,12 +64,15 @@ def _as_one_call(function: Callable[..., Any]) -> Callable[..., Any]:
         if not (all(map(_is_generated, traced.eqns)) and all(x.size for x in args)):
             return run(*args)
 
+        # XLA aborts if such a function leaves an argument unread. So each is read once more, and
+        # a barrier keeps XLA from replacing any with a constant.
         def reading_everything(*args: Any) -> Any:
-            # XLA aborts if such a function leaves an argument unread.
             return run(*args), [x[(0,) * x.ndim] for x in args]
 
         attributes = {"xla_cpu_small_call": "true", "inlineable": "false"}
-        return xla_metadata_call(reading_everything, **attributes)(*args)[0]
+        return xla_metadata_call(reading_everything, **attributes)(*lax.optimization_barrier(args))[
+            0
+        ]
 
     @call.def_vmap
     def rule(size: int, batched: list[bool], *args: Any) -> tuple[Any, Any]:

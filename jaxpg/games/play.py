@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxpg import checks
-from jaxpg.compute import streams
+from jaxpg.compute import native, streams
 from jaxpg.distributions import Categorical
 from jaxpg.games import rules
 from jaxpg.games.matrix import Game, Metrics
@@ -144,7 +144,7 @@ def self_play(
 
     @jax.jit
     def step(game: Game, state: State) -> tuple[State, Metrics]:
-        key, play_key = jax.random.split(state.key)
+        key, play_key = jax.random.split(state.key) if gradient == "sampled" else (state.key,) * 2
         logits, strategies = (state.row_logits, state.column_logits), state.strategies()
         rewards = game.rewards(*strategies)
         downhill = tuple(-x for x in directions(game, logits, rewards, play_key))
@@ -155,7 +155,9 @@ def self_play(
 
     @partial(jax.jit, static_argnums=2)
     def compiled_train(game: Game, state: State, num_updates: int) -> tuple[State, Metrics]:
-        return lax.scan(lambda state, _: step(game, state), state, length=num_updates)
+        return native.in_one_call(
+            lambda: lax.scan(lambda state, _: step(game, state), state, length=num_updates)
+        )
 
     def train(state: State, num_updates: int) -> tuple[State, Metrics]:
         return compiled_train(game, state, checks.count("num_updates", num_updates))

@@ -119,9 +119,9 @@ def painter(name: str, observation: Any) -> Painter:
 
 
 def _palette() -> Image.Image:
-    """Every colour in eight strengths. One fixed palette is quick, and does not flicker."""
+    """Every colour in five strengths. One fixed palette is quick, and does not flicker."""
     colours = np.array([ImageColor.getrgb(x) for x in (_INK, _GROUND, *_COLOURS)])
-    tints = 255 + np.linspace(0, 1, 8)[:, None, None] * (colours - 255)
+    tints = 255 + np.linspace(0, 1, 5)[:, None, None] * (colours - 255)
     image = Image.new("P", (1, 1))
     image.putpalette(tints.round().astype(np.uint8).tobytes())
     return image

@@ -44,7 +44,9 @@ def _plain_env_params(algo: "Algorithm") -> dict[str, Any] | None:
     if type(params) is not type(default):
         return None
     try:
-        return {x.name: _encoded(getattr(params, x.name)) for x in dataclasses.fields(algo.env_params)}
+        return {
+            x.name: _encoded(getattr(params, x.name)) for x in dataclasses.fields(algo.env_params)
+        }
     except TypeError:
         return None
 
