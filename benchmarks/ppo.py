@@ -29,15 +29,17 @@ _UNTUNED = {
     "A2C, CartPole, 64x64": _OTHER | _ONE_STEP | {"num_envs": 11},
     "A2C, Acrobot, 64x64": _OTHER | _ONE_STEP | {"env": "Acrobot-v1", "num_envs": 700},
 }
-_QUICK = _SMALL | {"hidden": (32,), "entropy_coef": 0.0, "learning_rate": 0.03, "gamma": 0.95}
-_QUICK |= {"num_envs": 32, "rollout_steps": 32, "epochs": 4, "minibatches": 4}
-_NORMALIZED = {"normalize_observations": True, "scale_rewards": True}
-# Both sides try all of these, and each keeps its best.
-_CANDIDATES = {
-    "rejax's own": _SMALL,
-    "one small layer": _QUICK,
-    "the same, normalised": _QUICK | _NORMALIZED,
-}
+_QUICK = {"env": "CartPole-v1", "gamma": 0.98, "gae_lambda": 1.0, "normalize_observations": True}
+_VARIED = "num_envs", "rollout_steps", "hidden", "epochs", "minibatches", "learning_rate", "clip"
+# The best for either side in a search of both. Both try them all, and each keeps its quickest.
+_CANDIDATES = [
+    (16, 128, (16,), 2, 4, 0.02, 0.2),
+    (8, 128, (32,), 2, 4, 0.01, 0.3),
+    (16, 64, (32,), 2, 4, 0.01, 0.2),
+    (4, 128, (16,), 4, 1, 0.03, 0.3),
+    (4, 128, (32,), 4, 2, 0.01, 0.3),
+    (8, 128, (), 4, 1, 0.2, 0.5),
+]
 
 
 def _same_settings(options: dict[str, Any], python: str, mesh: Any = None) -> dict[str, float]:
@@ -71,10 +73,12 @@ def _rejax(python: str, measure: str, updates: int, options: dict[str, Any]) -> 
     return in_process(module, measure, updates, json.dumps(options), python=python)
 
 
-def _solve(options: dict[str, Any], python: str) -> dict[str, float]:
-    algo = jaxpg.ppo(**options)
-    ours = time_to_solve(algo.init, lambda s: algo.train(s, 2)[0], algo.evaluate, patience=2)
-    return {"jaxpg s": ours, "rejax s": _rejax(python, "solve", 2, options)["seconds"]}
+def _solve(values: tuple[Any, ...], python: str) -> dict[str, Any]:
+    options = _QUICK | dict(zip(_VARIED, values, strict=True))
+    algo = jaxpg.ppo(**options, critic_learning_rate=0.1)  # rejax has one rate for both networks
+    ours = time_to_solve(algo.init, lambda state: algo.step(state)[0], algo.evaluate, patience=1)
+    theirs = _rejax(python, "solve", 1, options)["seconds"]
+    return {"settings": values, "jaxpg s": ours, "rejax s": theirs}
 
 
 def main() -> None:
@@ -86,7 +90,7 @@ def main() -> None:
     split = _same_settings(_TARGETS["wide"], python, jax.make_mesh((2,), ("envs",)))
     rows.append({"settings": "wide, jaxpg on two devices as its command line does"} | split)
     report.table("Identical settings", rows)
-    rows = [{"settings": name} | _solve(x, python) for name, x in _CANDIDATES.items()]
+    rows = [_solve(values, python) for values in _CANDIDATES]
     best = {side: min(row[side] for row in rows) for side in ("jaxpg s", "rejax s")}
     rows.append({"settings": "each side's best"} | best)
     report.table(

@@ -147,6 +147,16 @@ def test_fit_equals_train_and_logs_exact_totals(tmp_path, monkeypatch):
     assert RunDirectory(tmp_path).checkpoints() == [30, chunks[-2].updates]
 
 
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_rewinding_drops_only_later_rows_even_after_a_spreadsheet(tmp_path, encoding, newline):
+    path = tmp_path / "metrics.csv"
+    log.rewind(path, 0)
+    log.append(path, dict.fromkeys(log.FORMATS, np.arange(1, 6)))
+    path.write_text(path.read_text() + "6,6", encoding, newline=newline)
+    assert [log.rewind(path, updates) for updates in (9, 3)] == [5, 3]
+    assert log.read(path)["update"].tolist() == [1, 2, 3]
+
+
 def test_ctrl_c_saves_first(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         jaxpg.fit(

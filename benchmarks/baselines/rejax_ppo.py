@@ -48,7 +48,7 @@ def main(measure: str, updates: int, options: dict[str, Any]) -> dict[str, float
         return evaluate(algo.make_act(state), key, algo.env, algo.env_params, 100, 500)[1]
 
     if measure == "solve":
-        return {"seconds": time_to_solve(init, train, returns, patience=2)}
+        return {"seconds": time_to_solve(init, train, returns, patience=1)}
     state, times = init(jax.random.key(0)), []
     for _ in range(4):
         start = time.perf_counter()

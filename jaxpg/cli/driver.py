@@ -35,20 +35,18 @@ def carry_out(run: RunDirectory, record: Record, algo: "Algorithm", json: bool) 
     from jaxpg.runs.training import Callback, Trainer
 
     plan, started = record.plan, time.perf_counter()
-    output.note(
-        f"{record.algo} on {record.env}, {algo.backend.name} backend: {algo.backend.reason}"
-    )
     # The slowest program compiles first, so that all the rest overlaps with it.
     trainer = Trainer(algo, saving.shapes(algo), plan)
     if run.checkpoints() or plan.seed is None:
         state = saving.restore(run, algo)
     else:
         state = algo.init(jax.random.key(plan.seed))
-    trainer.evaluator  # noqa: B018
+    trainer.start_compiling_evaluation()
     done, steps = int(state.updates), int(state.env_steps)
     run.discard_after(done)
     run.write_record(record)
     seconds = log.rewind(run.metrics, done)
+    output.note("{} on {}, {} backend: {}".format(record.algo, record.env, *algo.backend))
 
     with ExitStack() as stack:
         previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

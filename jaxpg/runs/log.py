@@ -27,13 +27,15 @@ def rewind(path: Path, updates: int) -> float:
     seconds = 0.0
     path.touch()
     with path.open("r+b") as file:
-        file.write(",".join(FORMATS).encode() + b"\n")
+        if not file.readline().endswith(b"\n"):
+            file.seek(0)
+            file.write(",".join(FORMATS).encode() + b"\n")
         end = file.tell()
         for line in file:
-            cells = line.split(b",")
-            if not (line.endswith(b"\n") and cells[0].isdigit() and int(cells[0]) <= updates):
+            number, *cells = line.split(b",")
+            if not line.endswith(b"\n") or (number.isdigit() and int(number) > updates):
                 break
-            end, seconds = end + len(line), float(cells[2])
+            end, seconds = end + len(line), float(cells[1]) if number.isdigit() else seconds
         file.truncate(end)
     return seconds
 

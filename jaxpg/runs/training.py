@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -66,19 +65,21 @@ class Trainer:
     def __init__(self, algo: Algorithm, example: State, plan: Plan) -> None:
         self.algo, self.example, self.plan = algo, example, plan
         self.stepper = Stepper(algo, example)
+        self._evaluator: Callable[[], Any] | None = None
 
-    @cached_property
-    def evaluator(self) -> Callable[[], Callable[[State], jax.Array]]:
+    def start_compiling_evaluation(self) -> Callable[[], Any]:
         def returns(state: State) -> jax.Array:
             # Training only splits its key in two, so it never meets this one.
             key = jax.random.fold_in(state.key, 2**32 - 1)
             return self.algo.evaluate(state, key, self.plan.episodes)
 
-        return compile_in_background(returns, self.example)
+        self._evaluator = self._evaluator or compile_in_background(returns, self.example)
+        return self._evaluator
 
     def mean_return(self, state: State) -> float:
         """Over fresh episodes."""
-        return float(np.mean(np.asarray(self.evaluator()(state)), dtype=float))
+        evaluate = self.start_compiling_evaluation()()
+        return float(np.asarray(evaluate(state), float).mean())
 
     def train(self, state: State, run: RunDirectory | None, callbacks: Sequence[Callback]) -> State:
         """Train to the plan's end or target. `run` must be locked, and have its record."""
