@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxpg import checks, policies, shallow
-from jaxpg.compute import batching, hardware, native, program, streams
+from jaxpg.compute import batching, hardware, native, program, simd, streams
 from jaxpg.distributions import Distribution
 from jaxpg.envs import Task, as_task
 from jaxpg.policies import Network
@@ -75,8 +75,8 @@ class Player:
 
     def draw(self, seed: Array, block: Any, steps: int) -> PyTree:
         """All the randomness of one block of steps, time first: the policy's and the physics'."""
-        # Philox is several times faster, but environments may need what only Threefry offers.
-        noise = self.distribution_shape.noise(streams.key(seed, block, streams.PHILOX), (steps,))
+        # Environments get JAX's own kind of key, which some of its samplers insist on.
+        noise = self.distribution_shape.noise(streams.key(seed, block, streams.UNROLLED), (steps,))
         step_numbers = 1 + block * steps + jnp.arange(steps)  # stream 0 is the reset's
         return noise, jax.vmap(lambda n: self._draw(streams.key(seed, n)))(step_numbers)
 
@@ -110,7 +110,8 @@ class Player:
         """One block of steps for a batch of environments."""
 
         def step(position: Position, draws: PyTree) -> tuple[Position, Trajectory]:
-            return self.advance(position, self.distribution(position.observation), draws)
+            distribution = self.distribution(position.observation)
+            return simd.in_vector_form(self.advance, position, distribution, draws)
 
         draws = native.in_one_call(lambda: self.draw_batch(seeds, block, steps))
         unroll = hardware.tuning().unroll

@@ -12,7 +12,7 @@ from jaxpg.algorithms.actor_critic import collect
 from jaxpg.algorithms.agent import Agent
 from jaxpg.algorithms.assemble import assemble, takes
 from jaxpg.algorithms.interface import Algorithm, Metrics, State
-from jaxpg.compute import streams
+from jaxpg.compute import streams, tiles
 from jaxpg.kernels.backend import choose_backend
 from jaxpg.options import PPOOptions
 
@@ -69,7 +69,7 @@ def ppo(options: PPOOptions) -> Algorithm:
             )
 
         def minibatch_step(state: State, index: Array) -> tuple[State, tuple[Array, Array]]:
-            seen, targets, *rest = jax.tree.map(lambda x: x.at[index].get(mode="clip"), samples)
+            seen, targets, *rest = tiles.take(samples, index)
             total = gradient.summed_gradient(objective, state.params, (seen, *rest))
             state, norm = agent.learn_policy(state, total, size)
             total = gradient.critic_gradient(critic, state.critic_params, seen, targets)

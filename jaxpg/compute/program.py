@@ -100,6 +100,12 @@ def trace(function: Callable[..., Any], *example: Any) -> Program:
     return program
 
 
+def call_with(rule: Rule, function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, with each of its operations done by `rule`."""
+    program = trace(function, *args)
+    return program.call(dict(zip(program.inputs, jax.tree.leaves(args), strict=True)), rule)
+
+
 def split_at_key(
     function: Callable[..., Any], key: Any, *example: Any
 ) -> tuple[Callable[[jax.Array], list[Any]], Callable[..., Any]]:

@@ -1,8 +1,8 @@
 """Independent random streams, addressed by an environment's index and a stream number.
 
-Threefry and Philox are designed to give independent output for any two distinct keys, adjacent
-ones included. So after one hash of the caller's key, addition is enough to tell streams apart,
-where `fold_in` and `split` would each cost another hash per environment.
+Threefry is designed to give independent output for any two distinct keys, adjacent ones
+included. So after one hash of the caller's key, addition is enough to tell streams apart, where
+`fold_in` and `split` would each cost another hash per environment.
 """
 
 import math
@@ -15,37 +15,33 @@ from jax.extend.random import define_prng_impl
 from jaxtyping import Array, UInt32
 
 
-def _wide_product(constant: int, x: Array) -> tuple[Array, Array]:
-    """The high and low words of `constant * x`, from 16-bit halves."""
-    high, low = map(np.uint32, divmod(constant, 2**16))
-    first = high * (x & 0xFFFF) + (low * (x & 0xFFFF) >> 16)
-    second = low * (x >> 16) + (first & 0xFFFF)
-    return high * (x >> 16) + (first >> 16) + (second >> 16), np.uint32(constant) * x
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
 
-def _philox_bits(key: UInt32[Array, "2"], width: int, shape: tuple[int, ...]) -> Array:
+def _threefry_bits(key: UInt32[Array, "2"], width: int, shape: tuple[int, ...]) -> Array:
     if width != 32:
-        raise ValueError(f"Philox streams draw 32 bits at a time, not {width}")
-    (k0, k1), b = key, jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    a = c = d = jnp.zeros_like(b)
-    for _ in range(10):
-        first, second = _wide_product(0xD2511F53, a), _wide_product(0xCD9E8D57, c)
-        a, b, c, d = second[0] ^ b ^ k0, second[1], first[0] ^ d ^ k1, first[1]
-        k0, k1 = k0 + np.uint32(0x9E3779B9), k1 + np.uint32(0xBB67AE85)
-    return a ^ b ^ c ^ d
+        raise ValueError(f"these streams draw 32 bits at a time, not {width}")
+    words = key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA)
+    a, b = words[0], words[1] + jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    for group in range(1, 6):
+        for bits in _ROTATIONS[1 - group % 2]:
+            a = a + b
+            b = a ^ (b << bits | b >> 32 - bits)
+        a, b = a + words[group % 3], b + (words[(group + 1) % 3] + group)
+    return a ^ b
 
 
-# The bits of JAX's "philox4x32", without `lax.mulhi`, which XLA cannot compile for several
-# devices. These keys are only drawn from: `key` below is what seeds and splits them.
+# The bits of JAX's default generator. On a CPU, JAX runs its rounds as a loop of passes over
+# memory, where these fuse into one. The keys are only drawn from: `key` seeds and splits them.
 _UNUSED: Any = None
-PHILOX = define_prng_impl(
+UNROLLED = define_prng_impl(
     key_shape=(2,),
     seed=_UNUSED,
     split=_UNUSED,
     fold_in=_UNUSED,
-    random_bits=jax.jit(_philox_bits, static_argnums=(1, 2)),
-    name="jaxpg_philox",
-    tag="phx",
+    random_bits=jax.jit(_threefry_bits, static_argnums=(1, 2)),
+    name="jaxpg_unrolled_threefry",
+    tag="ufry",
 )
 
 

@@ -55,5 +55,4 @@ def _rule(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
 
 def with_thin_layers(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)` on one sample, with its thin dense layers rewritten."""
-    traced = program.trace(function, *args)
-    return traced.call(dict(zip(traced.inputs, jax.tree.leaves(args), strict=True)), _rule)
+    return program.call_with(_rule, function, *args)

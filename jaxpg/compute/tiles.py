@@ -18,6 +18,13 @@ Mask = Bool[Array, "time env"]
 _FEWEST_ROWS = 20
 
 
+def take(arrays: PyTree, index: Array) -> PyTree:
+    """Each array's rows at `index`, without the checks that plain indexing pays for."""
+    return jax.tree.map(
+        lambda x: x.at[index].get(mode="clip", wrap_negative_indices=False), arrays
+    )
+
+
 def _fold(
     absorb: Callable[[Any, PyTree, Array, Array], Any],
     initial: Any,
@@ -44,10 +51,10 @@ def _fold(
         def pick(row: Array, column: Array) -> tuple[PyTree, Array, Array]:
             time = row * rows + jnp.arange(rows)[:, None]
             rank = column * columns + jnp.arange(columns)
-            index = (time * envs + order.at[rank].get(mode="clip")).ravel()
-            valid = ((time < steps) & (rank < envs)).ravel() & flat_mask.at[index].get(mode="clip")
+            index = (time * envs + take(order, rank)).ravel()
+            valid = ((time < steps) & (rank < envs)).ravel() & take(flat_mask, index)
             index = jnp.where(valid, index, stand_in)
-            return jax.tree.map(lambda x: x.at[index].get(mode="clip"), flat), valid, index
+            return take(flat, index), valid, index
 
         def visit(total: Any, row: Array, column: Array) -> Any:
             return absorb(total, *native.in_one_call(lambda: pick(row, column)))

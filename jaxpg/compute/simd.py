@@ -1,0 +1,68 @@
+"""Forms of a few operations that let a CPU step a whole vector of environments at once.
+
+XLA calls the C library for each sine, and branches for each entry of an array that is built from
+scalars. Either keeps all the arithmetic around it scalar too.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core
+
+from jaxpg.compute import hardware, program
+
+# Pieces of 8 bits have exact products with any count below 2**16.
+_PIECES = 201 * 2.0**-7, 253 * 2.0**-19, 170 * 2.0**-27
+_QUARTER_TURN = *_PIECES, math.pi / 2 - sum(_PIECES)
+_QUARTER_TURNS_AHEAD = {"sin": 0, "cos": 1}
+_MOST_SCALARS = 8
+
+
+def _taylor(square: jax.Array, powers: range) -> jax.Array:
+    """These terms of the series of the sine or cosine of x, over the lowest one's power of x."""
+    total: Any = 0.0
+    for power in reversed(powers):
+        total = total * square + (-1) ** (power // 2) / math.factorial(power)
+    return total
+
+
+def _sine(angle: jax.Array, quarter_turns_ahead: int) -> jax.Array:
+    """Within 2e-7 for angles up to 1e5, and past that within the angle's own rounding."""
+    turns, rest = lax.round(angle * (2 / math.pi), lax.RoundingMethod.TO_NEAREST_EVEN), angle
+    for piece in _QUARTER_TURN:
+        rest -= turns * piece
+    rest = jnp.clip(rest, -1, 1)  # only an angle too coarse to have a phase goes further
+    square, quadrant = rest * rest, turns + quarter_turns_ahead
+    quadrant -= 4 * jnp.floor(quadrant / 4)
+    sine = rest + rest * square * _taylor(square, range(3, 11, 2))
+    cosine = 1 + square * _taylor(square, range(2, 12, 2))
+    value = jnp.where((quadrant == 1) | (quadrant == 3), cosine, sine)
+    return jnp.where(quadrant >= 2, -value, value)
+
+
+def _joined(scalars: list[Any]) -> jax.Array:
+    result = jnp.broadcast_to(scalars[0], len(scalars))
+    for place, scalar in enumerate(scalars[1:], 1):
+        result = jnp.where(jnp.arange(len(scalars)) == place, scalar, result)
+    return result
+
+
+def _rule(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+    name = equation.primitive.name
+    result: Any = equation.outvars[0].aval
+    if getattr(result, "dtype", None) == jnp.float32:
+        if name in _QUARTER_TURNS_AHEAD:
+            return [_sine(jnp.asarray(operands[0]), _QUARTER_TURNS_AHEAD[name])]
+        few_scalars = len(operands) <= _MOST_SCALARS and all(jnp.size(x) == 1 for x in operands)
+        if name in ("concatenate", "stack") and result.ndim == 1 and few_scalars:
+            return [_joined(operands)]
+    return program.bind(equation, operands)
+
+
+def in_vector_form(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)` for one environment, in a form that `vmap` turns into vector code."""
+    return program.call_with(_rule, function, *args) if hardware.on_cpu() else function(*args)
