@@ -59,7 +59,8 @@ class Player:
     ) -> None:
         self.task, self.restart, self.greedy = task, restart, greedy
         self.distribution: Callable[[PyTree], Distribution]
-        if shallow.obstacle(policy, params):
+        self._is_shallow = not shallow.obstacle(policy, params)
+        if not self._is_shallow:
             self.distribution = lambda seen: policies.distribution(policy, params, seen)
         else:
             network, features = shallow.Shallow.pack(params), shallow.features(policy)
@@ -72,6 +73,12 @@ class Player:
             state,
             task.action_shape,
         )
+
+    def members_at_once(self, num_envs: int) -> int:
+        """How many members of a population, with `num_envs` each, play best together."""
+        # Alone, a shallow policy's steps are one native call, which beats sharing a dispatch.
+        alone = self._is_shallow and hardware.on_cpu() and num_envs >= 8
+        return 1 if alone else hardware.tuning().lanes // num_envs
 
     def draw(self, seed: Array, block: Any, steps: int) -> PyTree:
         """All the randomness of one block of steps, time first: the policy's and the physics'."""
@@ -147,8 +154,8 @@ def _fold_episodes(
 ) -> Any:
     """Fold `absorb(total, block, first_step, first_env)` over the blocks of whole episodes."""
     first_env, num_envs = envs
-    root, lanes = streams.root(key), hardware.tuning().lanes
-    groups, width = hardware.even_split(num_envs, lanes)
+    root = streams.root(key)
+    groups, width = hardware.even_split(num_envs, hardware.tuning().lanes)
 
     def play_group(group: Any, total: Any) -> Any:
         # The last group may overlap the one before, and then repeats some episodes exactly.
@@ -170,7 +177,7 @@ def _fold_episodes(
     def play_all() -> Any:
         return lax.fori_loop(0, groups, play_group, initial())
 
-    return batching.in_groups(play_all, lanes // width, constant=True)
+    return batching.in_groups(play_all, player.members_at_once(width), constant=True)
 
 
 def episodes(
@@ -255,4 +262,4 @@ def segment(
     def play() -> tuple[Position, Trajectory]:
         return player.play(positions, seeds, 0, steps)
 
-    return batching.in_groups(play, hardware.tuning().lanes // num_envs, constant=True)
+    return batching.in_groups(play, player.members_at_once(num_envs), constant=True)
