@@ -5,16 +5,20 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from benchmarks.harness import timed
 
 
-class Finished(NamedTuple):
-    seconds: float
-    peak_bytes: int
+# A process inherits its parent's peak memory, so a small one stands in between.
+_PEAK_KILOBYTES = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Sandbox:
@@ -25,24 +29,25 @@ class Sandbox:
             "PYTHONDONTWRITEBYTECODE": "",
         }
 
-    def python(self, *words: Any) -> Finished:
-        command, start = [sys.executable, *map(str, words)], time.perf_counter()
-        with tempfile.TemporaryFile() as log:
-            streams = {"stdout": log, "stderr": log}
-            process = subprocess.Popen(command, cwd=self.folder, env=self._variables, **streams)
-            _, process.returncode, usage = os.wait4(process.pid, 0)
-            if process.returncode:
-                log.seek(0)
-                raise RuntimeError(f"{command} failed: {log.read().decode()}")
-        return Finished(time.perf_counter() - start, usage.ru_maxrss * 1024)
+    def _python(self, *words: Any) -> str:
+        command = [sys.executable, *map(str, words)]
+        done = subprocess.run(
+            command, cwd=self.folder, env=self._variables, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise RuntimeError(f"{command} failed: {done.stderr}")
+        return done.stdout
 
-    def jaxpg(self, *words: Any, cold: bool = False) -> Finished:
+    def jaxpg_seconds(self, *words: Any, cold: bool = False) -> float:
         if cold:
             shutil.rmtree(self.folder / "cache", ignore_errors=True)
-        return self.python("-m", "jaxpg", *words)
+        return timed(lambda: self._python("-m", "jaxpg", *words))[0]
+
+    def jaxpg_peak_bytes(self, *words: Any) -> int:
+        return 1024 * int(self._python("-c", _PEAK_KILOBYTES, "-m", "jaxpg", *words))
 
     def import_seconds(self) -> float:
-        return self.python("-c", "import gymnax, flax, optax").seconds
+        return timed(lambda: self._python("-c", "import gymnax, flax, optax"))[0]
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def _command_line(box: Sandbox) -> dict[str, Any]:
         return _HEADLINE.measure({"plain": _HEADLINE.plain()}, rounds=3)["plain"]["rate"]
 
     before = plain()
-    box.jaxpg("train", "--num-envs", 256, "--updates", 1500, "--out", "long")
+    box.jaxpg_seconds("train", "--num-envs", 256, "--updates", 1500, "--out", "long")
     metrics = log.read(box.folder / "long" / "metrics.csv")
     steps, seconds = (metrics[name][-1] - metrics[name][100] for name in ("env_steps", "seconds"))
     ours, theirs = steps / seconds, (before + plain()) / 2
@@ -68,9 +68,9 @@ def _other_goals(box: Sandbox) -> dict[str, float]:
     short, full = (
         Workload(256, updates=8, trained=x).measure(ours)["jaxpg"] for x in (False, True)
     )
-    cold = [(box.jaxpg("train", cold=True).seconds, box.import_seconds()) for _ in range(3)]
+    cold = [(box.jaxpg_seconds("train", cold=True), box.import_seconds()) for _ in range(3)]
     train, imports = map(statistics.median, zip(*cold, strict=True))
-    large = box.jaxpg("train", "--num-envs", 65_536, "--updates", 2)
+    large = box.jaxpg_peak_bytes("train", "--num-envs", 65_536, "--updates", 2)
     return {
         "seeds of 64 that the defaults solve in 100 updates": sum(
             bool(x >= SOLVED) for x in scores
@@ -78,7 +78,7 @@ def _other_goals(box: Sandbox) -> dict[str, float]:
         "an untrained update's cost, over a full-length one's": short["seconds"] / full["seconds"],
         "jaxpg train, cold, whole process, seconds": train,
         "the same, over importing gymnax, flax and optax": train / imports,
-        "jaxpg train --num-envs 65536, whole process, GB": large.peak_bytes / 1e9,
+        "jaxpg train --num-envs 65536, whole process, GB": large / 1e9,
     }
 
 

@@ -124,8 +124,8 @@ def _commands() -> list[dict[str, Any]]:
         rows = [
             {
                 "command": f"jaxpg {command.format('N')}",
-                "cold s": box.jaxpg(*command.format(150).split(), cold=True).seconds,
-                "warm s": box.jaxpg(*command.format(200).split()).seconds,
+                "cold s": box.jaxpg_seconds(*command.format(150).split(), cold=True),
+                "warm s": box.jaxpg_seconds(*command.format(200).split()),
             }
             for command in commands
         ]

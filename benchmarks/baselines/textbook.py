@@ -1,11 +1,11 @@
 """The textbook recipe in PyTorch and Gymnasium. Prints its speed as JSON."""
 
 import json
-import resource
 import sys
 import time
 
 import gymnasium
+import psutil
 import torch
 from torch import nn
 
@@ -49,8 +49,8 @@ def main(seed: int) -> None:
             with torch.no_grad():
                 score = sum(len(play(env, policy, 500)[1]) for _ in range(100)) / 100
             solved_at, next_check = seconds if score >= 475 else None, len(lengths) + 10
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    json.dump({"rate": sum(lengths) / seconds, "solved_at": solved_at, "bytes": peak}, sys.stdout)
+    held = psutil.Process().memory_info().rss
+    json.dump({"rate": sum(lengths) / seconds, "solved_at": solved_at, "bytes": held}, sys.stdout)
 
 
 if __name__ == "__main__":

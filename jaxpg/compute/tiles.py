@@ -20,9 +20,7 @@ _FEWEST_ROWS = 20
 
 def take(arrays: PyTree, index: Array) -> PyTree:
     """Each array's rows at `index`, without the checks that plain indexing pays for."""
-    return jax.tree.map(
-        lambda x: x.at[index].get(mode="clip", wrap_negative_indices=False), arrays
-    )
+    return jax.tree.map(lambda x: x.at[index].get(mode="clip", wrap_negative_indices=False), arrays)
 
 
 def _fold(
