@@ -12,7 +12,6 @@ from typing import Any
 
 from benchmarks.harness import timed
 
-
 # A process inherits its parent's peak memory, so a small one stands in between.
 _PEAK_KILOBYTES = """
 import resource, subprocess, sys

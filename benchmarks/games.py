@@ -29,14 +29,14 @@ def linear_program(payoff: np.ndarray, **options: Any) -> tuple[float, np.ndarra
 
 
 def _numpy_vanilla(payoff: np.ndarray, target: float, patience: float) -> dict[str, Any]:
-    """`pi * (R - J)` into Adam, at jaxpg's default rates for that rule."""
+    """`pi * (R - J)` into Adam, at jaxpg's default rates. It cycles, so its best step counts."""
     table, rates, start = payoff.astype(np.float32), (0.03, 0.005), time.perf_counter()
     logits, means, squares = ([np.zeros(n, np.float32) for n in table.shape] for _ in range(3))
     steps, gap = 0, np.inf
     while gap > target and time.perf_counter() - start < patience:
         probs = [special.softmax(x) for x in logits]
         rewards = table @ probs[1], -(probs[0] @ table)
-        steps, gap = steps + 1, rewards[0].max() + rewards[1].max()
+        steps, gap = steps + 1, min(gap, rewards[0].max() + rewards[1].max())
         for i in range(2):
             gradient = probs[i] * (rewards[i] - probs[i] @ rewards[i])
             means[i] += 0.1 * (gradient - means[i])

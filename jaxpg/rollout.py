@@ -82,9 +82,11 @@ class Player:
 
     def draw(self, seed: Array, block: Any, steps: int) -> PyTree:
         """All the randomness of one block of steps, time first: the policy's and the physics'."""
+        # The policy's streams count down from -1. The reset's is 0, and the steps' count up.
+        noise_key = streams.key(seed, -1 - block, streams.UNROLLED)
+        noise = self.distribution_shape.noise(noise_key, (steps,))
         # Environments get JAX's own kind of key, which some of its samplers insist on.
-        noise = self.distribution_shape.noise(streams.key(seed, block, streams.UNROLLED), (steps,))
-        step_numbers = 1 + block * steps + jnp.arange(steps)  # stream 0 is the reset's
+        step_numbers = 1 + block * steps + jnp.arange(steps)
         return noise, jax.vmap(lambda n: self._draw(streams.key(seed, n)))(step_numbers)
 
     def draw_batch(self, seeds: Array, block: Any, steps: int) -> PyTree:

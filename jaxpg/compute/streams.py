@@ -14,7 +14,6 @@ import numpy as np
 from jax.extend.random import define_prng_impl
 from jaxtyping import Array, UInt32
 
-
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
 
