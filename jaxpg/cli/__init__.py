@@ -40,6 +40,7 @@ for _order, (_name, _help) in enumerate(_COMMANDS.items()):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. JAXPG_TRACEBACK=1 lets errors through."""
     process.use_compilation_cache()
+    process.hide_abandoned_writes()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: output.note(f"warning: {message}")

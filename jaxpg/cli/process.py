@@ -1,6 +1,8 @@
 """Process-wide set-up. The library leaves these choices to its caller; the commands make them."""
 
+import logging
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +22,17 @@ def use_compilation_cache() -> None:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(caches / "jaxpg"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def hide_abandoned_writes() -> None:
+    """When one write of a checkpoint fails, each of the others would print a traceback."""
+
+    def report(event: Any) -> None:
+        if event.exc_value is None or event.exc_value.args != ("Event loop is closed",):
+            sys.__unraisablehook__(event)
+
+    sys.unraisablehook = report
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
 
 
 def cores() -> int:
