@@ -33,7 +33,7 @@ def agents_solved(
 
 
 def _population() -> dict[str, Any]:
-    many, one = Workload(16, agents=256), Workload(4096)
+    many, one = Workload(16, agents=256, updates=4), Workload(4096, updates=4)
     row, alone = many.compare(rounds=3), one.measure({"jaxpg": one.jaxpg()})["jaxpg"]["rate"]
     return row | {"share of one agent with 4096": row["jaxpg M steps/s"] * 1e6 / alone}
 

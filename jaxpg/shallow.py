@@ -20,7 +20,7 @@ from jaxpg.policies import MLP, Network, Preprocessed
 
 # The work per sample grows with outputs * (features + 1); past this, autodiff is as fast.
 _MOST_MOMENTS = 32
-_CPU_CHUNK = 512
+_CPU_GATES = 2**16  # computed at a time, so that they stay in cache
 
 Moments = Float[Array, "output feature+1 hidden"]
 
@@ -119,7 +119,7 @@ def gated_moments(
     if not hardware.on_cpu():
         terms, gates = factors(features.T, cotangents.T)
         return jnp.stack([(gates * term[:, None]).sum(0) for term in terms]).reshape(shape)
-    count, size = hardware.even_split(len(features), _CPU_CHUNK)
+    count, size = hardware.even_split(len(features), _CPU_GATES // inner.shape[1])
 
     def chunks(x: Array) -> Array:
         padded = jnp.pad(x, ((0, count * size - len(x)), (0, 0)))
