@@ -5,6 +5,7 @@ depend on how the batch is split into blocks or across devices.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -58,9 +59,9 @@ class Player:
         greedy: bool = False,
     ) -> None:
         self.task, self.restart, self.greedy = task, restart, greedy
+        self.members_at_once = partial(members_at_once, policy, params)
         self.distribution: Callable[[PyTree], Distribution]
-        self._is_shallow = not shallow.obstacle(policy, params)
-        if not self._is_shallow:
+        if shallow.obstacle(policy, params):
             self.distribution = lambda seen: policies.distribution(policy, params, seen)
         else:
             network, features = shallow.Shallow.pack(params), shallow.features(policy)
@@ -73,12 +74,6 @@ class Player:
             state,
             task.action_shape,
         )
-
-    def members_at_once(self, num_envs: int) -> int:
-        """How many members of a population, with `num_envs` each, play best together."""
-        # Alone, a shallow policy's steps are one native call, which beats sharing a dispatch.
-        alone = self._is_shallow and hardware.on_cpu() and num_envs >= 8
-        return 1 if alone else hardware.tuning().lanes // num_envs
 
     def draw(self, seed: Array, block: Any, steps: int) -> PyTree:
         """All the randomness of one block of steps, time first: the policy's and the physics'."""
@@ -125,6 +120,13 @@ class Player:
         draws = native.in_one_call(lambda: self.draw_batch(seeds, block, steps))
         unroll = hardware.tuning().unroll
         return native.in_one_call(lambda: lax.scan(jax.vmap(step), positions, draws, unroll=unroll))
+
+
+def members_at_once(policy: Network, params: PyTree, num_envs: int) -> int:
+    """How many members of a population, with `num_envs` each, are best run together."""
+    # Alone, a shallow policy's steps are one native call, which beats sharing a dispatch.
+    alone = hardware.on_cpu() and num_envs >= 8 and not shallow.obstacle(policy, params)
+    return 1 if alone else hardware.tuning().lanes // num_envs
 
 
 def start_seeded(task: Task, seeds: Array) -> Position:

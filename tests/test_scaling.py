@@ -107,3 +107,19 @@ def test_a_meta_gradient_equals_a_finite_difference(name):
     both = jax.jit(jax.value_and_grad(preference))
     difference = (both(0.1002)[0] - both(0.0998)[0]) / 0.0004
     assert both(0.1)[1] == pytest.approx(float(difference), rel=0.01)
+
+
+def test_members_can_share_gradients_over_a_named_vmap_axis():
+    shared = optax.stateless(lambda updates, _: jax.lax.pmean(updates, "members"))
+
+    def moves(optimizer):
+        algo = jaxpg.reinforce("CartPole-v1", num_envs=8, horizon=20, optimizer=optimizer)
+
+        def move(key):
+            before = algo.init(key)
+            return algo.step(before)[0].params["params"]["Dense_1"]["bias"]  # it starts at zero
+
+        return jax.vmap(move, axis_name="members")(jax.random.split(jax.random.key(0), 3))
+
+    apart = moves(optax.sgd(1.0))
+    assert_close(moves(optax.chain(shared, optax.sgd(1.0))), apart.mean(0) + 0 * apart)

@@ -15,7 +15,7 @@ from jaxtyping import Array, PyTree
 from jaxpg import checks, policies, rollout
 from jaxpg.algorithms.agent import Agent
 from jaxpg.algorithms.interface import Algorithm, Metrics, State
-from jaxpg.compute import hardware, streams
+from jaxpg.compute import batching, hardware, streams
 from jaxpg.distributions import Distribution
 from jaxpg.kernels.backend import Backend
 from jaxpg.options import Options, check_keywords
@@ -112,7 +112,12 @@ def assemble(name: str, agent: Agent, update: Update, steps: int, backend: Backe
     @jax.jit  # so that it is traced once, however many lengths `train` is called with
     def local_step(state: State) -> tuple[State, Metrics]:
         key, update_key = jax.random.split(state.key)
-        return update(state.replace(key=key), update_key)
+        work = functools.partial(update, state.replace(key=key), update_key)
+        if not hardware.on_cpu():
+            return work()
+        # Under `vmap`, only a few members' trajectories then exist at once, and stay in cache.
+        room = rollout.members_at_once(agent.policy, state.params, agent.local_envs)
+        return batching.in_groups(work, room)
 
     @jax.jit
     def step(state: State) -> tuple[State, Metrics]:

@@ -73,7 +73,9 @@ def with_rule(
         return jax.core.eval_jaxpr(jaxpr, consts)
 
     args = [closed.consts[i] for i in traced]
-    if constant:
+    if jaxpr.effects:  # such as a sum over a named axis, which needs all members at once
+        results = plain(*(lax.stop_gradient(args) if constant else args))
+    elif constant:
         results = wrap(plain)(*lax.stop_gradient(args))
     else:
         # `custom_vmap` has no reverse-mode derivative, so derivatives go around it.
