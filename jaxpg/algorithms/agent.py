@@ -176,7 +176,7 @@ class Agent:
             after = after.replace(observation_stats=statistics)
 
         def learnable(state: State) -> State:
-            return state.replace(key=None, actors=None)
+            return state.replace(actors=None)
 
         kept = jax.tree.map(
             lambda new, old: jnp.where(finite, new, old),
@@ -199,7 +199,7 @@ class Agent:
             skipped=~finite,
         )
         counts = {"updates": before.updates + 1, "env_steps": before.env_steps + steps}
-        return kept.replace(key=after.key, actors=after.actors, **counts), metrics
+        return kept.replace(actors=after.actors, **counts), metrics
 
     def kernel_obstacle(self) -> str | None:
         """Why the fused kernels cannot play this task with this policy, or None if they can."""

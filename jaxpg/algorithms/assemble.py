@@ -112,12 +112,11 @@ def assemble(name: str, agent: Agent, update: Update, steps: int, backend: Backe
     @jax.jit  # so that it is traced once, however many lengths `train` is called with
     def local_step(state: State) -> tuple[State, Metrics]:
         key, update_key = jax.random.split(state.key)
-        work = functools.partial(update, state.replace(key=key), update_key)
-        if not hardware.on_cpu():
-            return work()
-        # Under `vmap`, only a few members' trajectories then exist at once, and stay in cache.
+        work = functools.partial(update, state.replace(key=None), update_key)
+        # Under `vmap`, only a few members' trajectories exist at once, and stay in a CPU's cache.
         room = rollout.members_at_once(agent.policy, state.params, agent.local_envs)
-        return batching.in_groups(work, room)
+        after, metrics = batching.in_groups(work, room) if hardware.on_cpu() else work()
+        return after.replace(key=key), metrics
 
     @jax.jit
     def step(state: State) -> tuple[State, Metrics]:
