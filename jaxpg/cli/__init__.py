@@ -47,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return app(arguments)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        return 1
     except Exception as error:
         if os.environ.get("JAXPG_TRACEBACK"):
             raise
