@@ -182,3 +182,18 @@ def assert_same_state(actual, expected):
 def coin():
     """For the command line, as `probes:coin`."""
     return bandit(lambda action: 1.0 * action)
+
+
+def pictures(dtype=jnp.uint8, space=None, top=255):
+    """A patch in one of two colours, on a dim, noisy ground. Naming the colour pays."""
+
+    def start(key):
+        colour, ground = jax.random.split(key)
+        picture = jax.random.randint(ground, (8, 8, 3), 40, 60)
+        picture = picture.at[2:5, 2:5, jax.random.randint(colour, (), 0, 2)].set(255)
+        return (picture * top // 255).astype(dtype)
+
+    def move(key, seen, action):
+        return seen, 1.0 * (action == seen[3, 3].argmax()), True
+
+    return Probe(start, move, observations=space or spaces.Box(0, top, (8, 8, 3), dtype))
