@@ -131,3 +131,9 @@ class Gaussian(struct.PyTreeNode):
 
 
 Distribution = Categorical | Gaussian
+
+
+def samples_from_noise(distribution: Distribution) -> bool:
+    """Whether its noise can be drawn ahead, from its shapes. A subclass may sample otherwise."""
+    kind, base = type(distribution), Gaussian if isinstance(distribution, Gaussian) else Categorical
+    return kind.sample is base.sample and kind.noise is base.noise

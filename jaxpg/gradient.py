@@ -108,7 +108,7 @@ def gradient_and_entropy(
 
         total, entropy = _gradient_and_sum(of_step, params, samples, mask)
     else:
-        network, unpack = jax.vjp(Shallow.pack, params)
+        network, unpack = jax.vjp(partial(Shallow.pack, policy), params)
         played = (*samples, trajectory.distribution)
 
         def of_tile(picked: Any, valid: Array, moments: Any = shallow.gated_moments) -> Any:

@@ -11,33 +11,35 @@ from jaxpg.returns import Mask, Steps
 
 # The first update sees raw values, and a rare feature has a tiny deviation. This bounds both.
 _LIMIT = 10.0
+# Larger values only stand in for infinity, and their squares would overflow.
+_LARGEST = 1e15
 
 
 class RunningMoments(struct.PyTreeNode):
+    """Each feature has its own, over those of its values that were finite."""
+
     count: Array
     mean: Array
     variance: Array
 
     @classmethod
     def start(cls, shape: tuple[int, ...] = ()) -> "RunningMoments":
-        return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
+        return cls(jnp.zeros(shape), jnp.zeros(shape), jnp.ones(shape))
 
     def updated(self, values: Array, mask: Mask, axis_name: AxisName) -> "RunningMoments":
-        """With the steps inside `mask` added, by the pairwise rule that avoids cancellation.
-
-        A batch that would make them non-finite is left out, since they would never recover.
-        """
-        inside = mask.reshape(mask.shape + (1,) * self.mean.ndim)
-        sums = jnp.where(inside, values - self.mean, 0).sum((0, 1)), mask.sum(dtype=float)
+        """With the steps inside `mask` added, by the pairwise rule that avoids cancellation."""
+        values = values.astype(jnp.result_type(values, self.mean))
+        inside = mask.reshape(mask.shape + (1,) * self.mean.ndim) & (abs(values) < _LARGEST)
+        sums = jnp.where(inside, values - self.mean, 0).sum((0, 1)), inside.sum((0, 1), float)
         total, added = global_sum(sums, axis_name)
-        shift, count = total / added, self.count + added
+        shift, count = total / jnp.maximum(added, 1), jnp.maximum(self.count + added, 1)
         deviations = jnp.where(inside, values - (self.mean + shift), 0)
         squares = global_sum((deviations**2).sum((0, 1)), axis_name)
         old = self.count / count
         variance = old * self.variance + squares / count + old * (1 - old) * shift**2
         moments = RunningMoments(count, self.mean + shift * added / count, variance)
-        finite = jnp.isfinite(variance).all()
-        return jax.tree.map(lambda new, old: jnp.where(finite, new, old), moments, self)
+        usable = (added > 0) & jnp.isfinite(variance)
+        return jax.tree.map(lambda new, old: jnp.where(usable, new, old), moments, self)
 
 
 def start_observations(shapes: PyTree, categories: tuple[int, ...]) -> list[RunningMoments | None]:
@@ -72,5 +74,6 @@ def scale(statistics: RunningMoments, reward: Steps) -> Steps:
 def discounted_so_far(reward: Steps, ended: Mask, gamma: ArrayLike, carried: Array) -> Steps:
     """At each step, the discounted sum of its episode's rewards up to it."""
     discount = jnp.where(jnp.roll(ended, 1, axis=0), 0, gamma)
-    terms = reward.at[0].add(gamma * carried)
+    # A discount of zero would not keep infinity or NaN out of all later episodes.
+    terms = jnp.where(jnp.isfinite(reward), reward, 0).at[0].add(gamma * carried)
     return returns.discounted_sums(terms[::-1], discount[::-1])[::-1]

@@ -4,11 +4,12 @@ The Python keywords, the command line, sweeps and saved runs all read these decl
 module does not import JAX, so that `jaxpg --help` answers at once.
 """
 
+import copy
 import difflib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from jaxpg import checks
 
@@ -18,14 +19,23 @@ RETURNS = ("to_go", "trajectory")
 BASELINES = ("leave_one_out", "value", "none")
 NORMALIZATIONS = ("none", "batch", "episode")
 # These shape the built-in network and the default optimiser, and no others.
-MLP_OPTIONS = ("hidden", "activation", "weight_init")
+MLP_OPTIONS = ("hidden", "activation", "weight_init", "scale_observations")
+GAUSSIAN_OPTIONS = ("initial_std", "scale_actions")
 OPTIMIZER_OPTIONS = ("learning_rate", "critic_learning_rate", "decay_updates", "max_grad_norm")
+# The same weights give other actions if one of these changes.
+MEANING_OPTIONS = ("activation", "scale_actions", "scale_observations")
 
 
 class Declaration(NamedTuple):
     help: str
     check: Callable[[str, Any], Any]
     traceable: bool  # changes no shape, so that it may be a tracer
+
+
+class Inherited(NamedTuple):
+    """An option's value that the caller did not give, so that it may go unused."""
+
+    value: Any
 
 
 def _option(default: Any, check: Callable[..., Any], help: str, traceable: bool = False) -> Any:
@@ -58,8 +68,20 @@ class Options:
     hidden: tuple[int, ...] = _option((128,), checks.counts, "Widths of the MLP's hidden layers.")
     activation: str = _choice(ACTIVATIONS, "The MLP's activation")
     weight_init: str = _choice(WEIGHT_INITS, "How the MLP's weights start")
-    initial_std: float = _real(1.0, checks.positive, "Starting deviation of continuous actions.")
-    learning_rate: float = _real(0.01, checks.non_negative, "Adam's step size.")
+    initial_std: float = _real(
+        1.0, checks.positive, "Starting deviation of continuous actions, in the MLP's units."
+    )
+    scale_actions: bool = _option(
+        True, checks.flag, "The MLP acts in half-widths of a finite Box, from its centre."
+    )
+    scale_observations: bool = _option(
+        True, checks.flag, "The MLP brings pixels, and large counts or coordinates, near one."
+    )
+    learning_rate: float | None = _real(
+        None,
+        checks.non_negative,
+        "Adam's step size. Without one: 0.01, or 0.003 for continuous actions.",
+    )
     critic_learning_rate: float | None = _real(
         None, checks.non_negative, "The critic's step size, if not the policy's."
     )
@@ -68,7 +90,9 @@ class Options:
     )
     max_grad_norm: float | None = _real(None, checks.positive, "Clip gradients to this norm.")
     gamma: float = _real(0.99, checks.fraction, "Discount, from 0 to 1.")
-    entropy_coef: float = _real(0.0, checks.real, "Weight of the entropy bonus.")
+    entropy_coef: float | None = _real(
+        None, checks.real, "Weight of the entropy bonus. Without one, it fades from 0.05 to 0."
+    )
     normalize_observations: bool = _option(
         False, checks.flag, "Standardise observations by their running mean and deviation."
     )
@@ -76,6 +100,26 @@ class Options:
         False, checks.flag, "Divide rewards by the running size of their discounted sum."
     )
     backend: str = _choice(("auto", "xla", "fused"), "Whether to use the fused GPU kernels")
+
+    given: ClassVar[frozenset[str]] = frozenset()  # the keywords that the caller wrote
+
+    @classmethod
+    def from_keywords(cls, *env: Any, **keywords: Any) -> Self:
+        """Options that know which of them were given, even if with the default value."""
+        inherited = {name: x.value for name, x in keywords.items() if isinstance(x, Inherited)}
+        options = cls(*env, **keywords | inherited)
+        object.__setattr__(options, "given", frozenset(keywords.keys() - inherited))
+        return options
+
+    def completed(self, discrete: bool) -> Self:
+        """With the defaults that depend on the task, or on other options, filled in."""
+        options = copy.copy(self)
+        if self.learning_rate is None:
+            # Larger steps can throw a Gaussian's mean out of its Box, where nothing pulls it back.
+            object.__setattr__(options, "learning_rate", 0.01 if discrete else 0.003)
+        if self.entropy_coef is None and self.optimizer is not None:
+            object.__setattr__(options, "entropy_coef", 0.0)  # the fading bonus is there for Adam
+        return options
 
     def __post_init__(self) -> None:
         declared = self.declarations()
@@ -94,12 +138,11 @@ class Options:
             if entry.metadata
         }
 
-    def refuse(self, *names: str, because: str) -> None:
-        """Raise if any of these options was set, since it would have no effect."""
-        for name in names:
-            value, default = getattr(self, name), getattr(type(self), name)
-            if value is not None and (type(value) is not type(default) or value != default):
-                raise ValueError(f"{name} has no effect {because}")
+    def refuse(self, unused: Mapping[str, str]) -> None:
+        """Raise if any of these options, which come with reasons, was given in vain."""
+        for name, reason in unused.items():
+            if name in self.given and getattr(self, name) is not None:
+                raise ValueError(f"{name} has no effect {reason}")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -116,22 +159,21 @@ class ReinforceOptions(Options):
 class A2COptions(Options):
     hidden: tuple[int, ...] = (64, 64)
     activation: str = "tanh"
-    learning_rate: float = 0.001
-    critic_learning_rate: float | None = 0.01  # with one step per update, a slower one lags
+    learning_rate: float = 0.003
+    critic_learning_rate: float | None = 0.02  # with one step per update, a slower one lags
     max_grad_norm: float | None = 0.5
-    rollout_steps: int = _option(16, checks.count, "Steps per environment per update.")
-    gae_lambda: float = _real(0.95, checks.fraction, "How far advantages look ahead, from 0 to 1.")
+    rollout_steps: int = _option(128, checks.count, "Steps per environment per update.")
+    gae_lambda: float = _real(1.0, checks.fraction, "How far advantages look ahead, from 0 to 1.")
     normalize_advantages: bool = _option(
-        False, checks.flag, "Standardise the advantages of each batch."
+        True, checks.flag, "Standardise the advantages of each batch."
     )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PPOOptions(A2COptions):
-    learning_rate: float = 0.003
     critic_learning_rate: float | None = None
     rollout_steps: int = 32
-    normalize_advantages: bool = True
+    gae_lambda: float = 0.95
     epochs: int = _option(4, checks.count, "Passes over each batch.")
     minibatches: int = _option(4, checks.count, "Gradient steps per pass.")
     clip: float = _real(0.2, checks.positive, "How far the probability ratio may move from 1.")

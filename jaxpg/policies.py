@@ -25,11 +25,18 @@ def _uniform(bound: float) -> nn.initializers.Initializer:
     return lambda key, shape, dtype=float: jax.random.uniform(key, shape, dtype, -bound, bound)
 
 
+def _compressed(x: Array, bases: Array) -> Array:
+    """Each feature above 1 becomes 1 plus its logarithm, unless its base is 0."""
+    logarithm = jnp.log(jnp.maximum(x, 1.0)) / jnp.log(jnp.maximum(bases, 2))
+    return jnp.where((bases > 0) & (x > 1), 1 + logarithm, x)
+
+
 class MLP(nn.Module):
     """A multilayer perceptron on one observation: an array, an integer, or a pytree of them.
 
     It returns `outputs` numbers. With `initial_std`, they are the mean of a `Gaussian` whose
-    deviation is learned, and is the same in every state.
+    deviation is learned, and is the same in every state. The weights and `initial_std` are then
+    in units of `action_scale`, counted from `action_center`.
     """
 
     outputs: int
@@ -38,15 +45,22 @@ class MLP(nn.Module):
     weight_init: str = "lecun"
     initial_std: float | None = None
     categories: tuple[int, ...] = ()  # per observation leaf: its one-hot size, or 0 for none
+    pixels: tuple[bool, ...] = ()  # per observation leaf: whether it is divided by 255
+    log_bases: tuple[Any, ...] = ()  # per observation leaf: None, or `_compressed`'s bases
+    action_center: Any = 0.0  # one number, or one per output
+    action_scale: Any = 1.0
 
     @nn.nowrap
     def features(self, observation: PyTree) -> Float[Array, " feature"]:
+        def encoded(leaf: Any, size: int, is_pixels: bool, bases: Any) -> Array:
+            x = (jax.nn.one_hot(leaf, size) if size else jnp.asarray(leaf)).ravel()
+            if is_pixels:
+                return x / 255
+            return x if bases is None else _compressed(x, jnp.asarray(bases))
+
         leaves = jax.tree.leaves(observation)
-        sizes = self.categories or (0,) * len(leaves)
-        parts = [
-            (jax.nn.one_hot(leaf, size) if size else jnp.asarray(leaf)).ravel()
-            for leaf, size in zip(leaves, sizes, strict=True)
-        ]
+        kinds = (x or [None] * len(leaves) for x in (self.categories, self.pixels, self.log_bases))
+        parts = [encoded(*leaf) for leaf in zip(leaves, *kinds, strict=True)]
         return jnp.concatenate(parts, dtype=jnp.result_type(*parts, jnp.float32))
 
     @nn.nowrap
@@ -67,7 +81,15 @@ class MLP(nn.Module):
         if self.initial_std is None:
             return x
         start = jnp.log(self.initial_std)
-        return Gaussian(x, self.param("log_std", lambda _: jnp.full(x.shape, start, jnp.float32)))
+        log_std = self.param("log_std", lambda _: jnp.full(x.shape, start, jnp.float32))
+        return self.in_action_units(x, log_std)
+
+    @nn.nowrap
+    def in_action_units(self, mean: Array, log_std: Array) -> Gaussian:
+        center, scale = (
+            jnp.asarray(x, mean.dtype) for x in (self.action_center, self.action_scale)
+        )
+        return Gaussian(center + scale * mean, log_std + jnp.log(scale).astype(log_std.dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +110,7 @@ def distribution(policy: Network, params: PyTree, observation: PyTree) -> Distri
         # An NNX module may hand over a parameter still in its box.
         mean, log_std = (jax.tree.leaves(part)[0] for part in (output.mean, output.log_std))
         # Stacked over time and environments, a scalar would broadcast against the wrong axes.
-        return Gaussian(mean, jnp.atleast_1d(log_std))
+        return output.replace(mean=mean, log_std=jnp.atleast_1d(log_std))
     return output if isinstance(output, Categorical) else Categorical(output)
 
 

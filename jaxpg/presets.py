@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import jaxpg
 from jaxpg import checks
-from jaxpg.options import ALGORITHMS, MLP_OPTIONS, OPTIMIZER_OPTIONS
+from jaxpg.options import ALGORITHMS, GAUSSIAN_OPTIONS, MLP_OPTIONS, OPTIMIZER_OPTIONS
 
 if TYPE_CHECKING:
     from jaxpg.algorithms.interface import Algorithm
@@ -30,7 +30,7 @@ class Preset:
         if overrides.get("optimizer") is not None:
             moot += OPTIMIZER_OPTIONS
         if overrides.get("policy") is not None:
-            moot += ["initial_std"]
+            moot += GAUSSIAN_OPTIONS
             if self.algo == "reinforce" or overrides.get("critic") is not None:
                 moot += MLP_OPTIONS
         if overrides.get("baseline", "value") != "value":

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxpg import checks, policies, shallow
 from jaxpg.compute import batching, hardware, native, program, simd, streams
-from jaxpg.distributions import Distribution
+from jaxpg.distributions import Distribution, samples_from_noise
 from jaxpg.envs import Task, as_task
 from jaxpg.policies import Network
 
@@ -64,22 +64,23 @@ class Player:
         if shallow.obstacle(policy, params):
             self.distribution = lambda seen: policies.distribution(policy, params, seen)
         else:
-            network, features = shallow.Shallow.pack(params), shallow.features(policy)
+            network, features = shallow.Shallow.pack(policy, params), shallow.features(policy)
             self.distribution = lambda seen: network.distribution(network.outputs(features(seen)))
         observation, state = task.shapes
         self.distribution_shape = jax.eval_shape(self.distribution, observation)
-        self._draw, self._finish = program.split_at_key(
-            lambda key, state, action: task.step(key, state, action, restart),
-            jax.eval_shape(jax.random.key, 0),
-            state,
-            task.action_shape,
-        )
+        self._from_noise = samples_from_noise(self.distribution_shape)
+        transition = partial(task.step, restart=restart)
+        inputs = jax.eval_shape(jax.random.key, 0), state, task.action_shape
+        self._draw, self._finish, self.has_effects = program.split_at_key(transition, *inputs)
 
     def draw(self, seed: Array, block: Any, steps: int) -> PyTree:
         """All the randomness of one block of steps, time first: the policy's and the physics'."""
         # The policy's streams count down from -1. The reset's is 0, and the steps' count up.
-        noise_key = streams.key(seed, -1 - block, streams.UNROLLED)
-        noise = self.distribution_shape.noise(noise_key, (steps,))
+        if self._from_noise:
+            noise_key = streams.key(seed, -1 - block, streams.UNROLLED)
+            noise = self.distribution_shape.noise(noise_key, (steps,))
+        else:
+            noise = jax.random.split(streams.key(seed, -1 - block), steps)
         # Environments get JAX's own kind of key, which some of its samplers insist on.
         step_numbers = 1 + block * steps + jnp.arange(steps)
         return noise, jax.vmap(lambda n: self._draw(streams.key(seed, n)))(step_numbers)
@@ -91,7 +92,8 @@ class Player:
         self, position: Position, distribution: Distribution, draws: PyTree
     ) -> tuple[Position, Trajectory]:
         noise, physics_draws = draws
-        action = distribution.mode() if self.greedy else distribution.from_noise(noise)
+        sample = distribution.from_noise if self._from_noise else distribution.sample
+        action = distribution.mode() if self.greedy else sample(noise)
         action = action.astype(self.task.action_shape.dtype)
         outcome = self._finish(physics_draws, position.state, action)
         step = Trajectory(
@@ -117,9 +119,17 @@ class Player:
             distribution = self.distribution(position.observation)
             return simd.in_vector_form(self.advance, position, distribution, draws)
 
+        def while_any_is_alive(positions: Position, draws: PyTree) -> tuple[Position, Trajectory]:
+            padding = jax.tree.map(jnp.zeros_like, jax.eval_shape(step_all, positions, draws)[1])
+            any_alive = batching.in_any_member(positions.alive.any())
+            return lax.cond(any_alive, step_all, lambda *_: (positions, padding), positions, draws)
+
+        step_all = jax.vmap(step)
+        # Steps that only fill up the block are harmless, unless the environment has effects.
+        body = while_any_is_alive if self.has_effects else step_all
         draws = native.in_one_call(lambda: self.draw_batch(seeds, block, steps))
         unroll = hardware.tuning().unroll
-        return native.in_one_call(lambda: lax.scan(jax.vmap(step), positions, draws, unroll=unroll))
+        return native.in_one_call(lambda: lax.scan(body, positions, draws, unroll=unroll))
 
 
 def members_at_once(policy: Network, params: PyTree, num_envs: int) -> int:
@@ -159,7 +169,8 @@ def _fold_episodes(
     """Fold `absorb(total, block, first_step, first_env)` over the blocks of whole episodes."""
     first_env, num_envs = envs
     root = streams.root(key)
-    groups, width = hardware.even_split(num_envs, hardware.tuning().lanes)
+    lanes = num_envs if player.has_effects else hardware.tuning().lanes  # so that none is repeated
+    groups, width = hardware.even_split(num_envs, lanes)
 
     def play_group(group: Any, total: Any) -> Any:
         # The last group may overlap the one before, and then repeats some episodes exactly.
@@ -259,7 +270,9 @@ def segment(
     first_env: Any = 0,
 ) -> tuple[Position, Trajectory]:
     """`steps` more steps from `positions` (see `start`). An episode that ends is restarted."""
-    player = Player(as_task(env, env_params), policy, params, restart=True)
+    task = as_task(env, env_params)
+    task.check_final_observation()
+    player = Player(task, policy, params, restart=True)
     num_envs, steps = len(positions.alive), checks.count("rollout_steps", steps)
     seeds = streams.seeds(streams.root(key), first_env, num_envs)
 

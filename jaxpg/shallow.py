@@ -34,13 +34,16 @@ class Shallow(struct.PyTreeNode):
     log_std: Float[Array, " output"] | None
 
     @classmethod
-    def pack(cls, params: PyTree) -> "Shallow":
+    def pack(cls, policy: Network, params: PyTree) -> "Shallow":
         layers = params["params"]
         first, last = layers["Dense_0"], layers["Dense_1"]
         inner = jnp.concatenate([first["kernel"], first["bias"][None]])
         outer, bias = last["kernel"], last["bias"]
         if "log_std" in layers:
-            return cls(inner, outer, bias, layers["log_std"])
+            mlp = _unwrapped(policy)
+            at_zero = mlp.in_action_units(bias, layers["log_std"])
+            outer = outer * jnp.asarray(mlp.action_scale, outer.dtype)
+            return cls(inner, outer, at_zero.mean, at_zero.log_std)
         return cls(inner, outer[:, 1:] - outer[:, :1], bias[1:] - bias[0], None)
 
     def outputs(self, features: Float[Array, " feature"]) -> Float[Array, " output"]:
@@ -79,9 +82,13 @@ def _before_relu(inner: Array, features: Array) -> Array:
     return thin.from_few(features, inner[:-1]) + inner[-1]
 
 
+def _unwrapped(policy: Network) -> Any:
+    return policy.network if isinstance(policy, Preprocessed) else policy
+
+
 def obstacle(policy: Network, params: PyTree) -> str | None:
     """Why the closed form does not apply to this policy, or None if it does."""
-    mlp = policy.network if isinstance(policy, Preprocessed) else policy
+    mlp = _unwrapped(policy)
     if type(mlp) is not MLP:
         return "the policy is not the built-in MLP"
     if len(mlp.hidden) != 1 or mlp.activation != "relu":

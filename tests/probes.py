@@ -175,7 +175,11 @@ def every_operation(x):
 
 def assert_same_state(actual, expected):
     """Bit for bit."""
-    actual, expected = (x.replace(key=jax.random.key_data(x.key)) for x in (actual, expected))
+
+    def raw(x):
+        return jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x
+
+    actual, expected = jax.tree.map(raw, (actual, expected))
     jax.tree.map(lambda *pair: np.testing.assert_array_equal(*pair, strict=True), actual, expected)
 
 
@@ -184,16 +188,16 @@ def coin():
     return bandit(lambda action: 1.0 * action)
 
 
-def pictures(dtype=jnp.uint8, space=None, top=255):
+def pictures():
     """A patch in one of two colours, on a dim, noisy ground. Naming the colour pays."""
 
     def start(key):
         colour, ground = jax.random.split(key)
         picture = jax.random.randint(ground, (8, 8, 3), 40, 60)
         picture = picture.at[2:5, 2:5, jax.random.randint(colour, (), 0, 2)].set(255)
-        return (picture * top // 255).astype(dtype)
+        return picture.astype(jnp.uint8)
 
     def move(key, seen, action):
         return seen, 1.0 * (action == seen[3, 3].argmax()), True
 
-    return Probe(start, move, observations=space or spaces.Box(0, top, (8, 8, 3), dtype))
+    return Probe(start, move, observations=spaces.Box(0, 255, (8, 8, 3), jnp.uint8))

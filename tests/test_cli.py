@@ -122,6 +122,8 @@ def test_riddle(result, run, tmp_path):
         ("train --updates 0", "--updates"),
         ("train --num-envs 2.5", "num_envs"),
         ("train --num-envs 1e9", "memory"),
+        ("train --hidden 1e6,1e6", "hidden=(1000000, 1000000)"),
+        ("train --initial-std 1", "initial_std has no effect"),
         ("train --epochs 2", "it is for ppo"),
         ("train --env-params gravity", "NAME=VALUE"),
         ("train --devices 3", "multiple of 3"),
@@ -137,6 +139,25 @@ def test_riddle(result, run, tmp_path):
 def test_bad_input_gets_one_line_and_leaves_nothing(run, tmp_path, words, cause):
     assert_refused(run(*words.split()), cause)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "sweep --updates 1e6 --out taken",
+        "sweep --updates 1e6 --out taken/below",
+        r"sweep --updates 1e6 --out back\slash",
+        "sweep --updates 1e6",
+        "riddle --updates 1e8 --plot taken/riddle.png",
+        "riddle --updates 1e8 --plot folder.png",
+    ],
+)
+def test_an_output_that_cannot_be_written_is_refused_before_any_work(run, tmp_path, words):
+    for name in "taken", "runs":
+        (tmp_path / name).write_text("mine")
+    (tmp_path / "folder.png").mkdir()
+    assert_refused(run(*words.split()), "cannot write")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["folder.png", "runs", "taken"]
 
 
 @pytest.mark.parametrize(

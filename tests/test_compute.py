@@ -19,13 +19,12 @@ def sine_and_cosine(angle):
         return simd.in_vector_form(lambda x: jnp.array([jnp.sin(x), jnp.cos(x)]), angle)
 
 
-@pytest.mark.parametrize("largest", [1e-3, 1, 7, 1e3, 1e5, 1e7, 1e30])
+@pytest.mark.parametrize("largest", [1e-3, 1, 7, 1e3, 1e5, 1e6, 1e9, 1e15, 1e22, 1e30, 3e38])
 def test_vector_sines_agree_with_float64(largest):
     angles = np.random.default_rng(0).uniform(-largest, largest, 50_000).astype("f4")
     wanted = np.stack([np.sin(angles, dtype="f8"), np.cos(angles, dtype="f8")], 1)
-    allowed = 2e-7 if largest <= 1e5 else 2e-7 + np.spacing(abs(angles))[:, None]
     found = np.asarray(sine_and_cosine(angles))
-    assert (abs(found - wanted) <= allowed).all()
+    assert (abs(found - wanted) <= 2e-7).all()
     assert abs(found).max() <= 1
 
 

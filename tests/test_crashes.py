@@ -20,9 +20,10 @@ from jaxpg.runs.training import Trainer
 
 # Checkpoints follow each other with no pause, so that most kills land in the middle of one.
 PROGRAM = """
-import os, resource, sys
-from jaxpg.cli import main, process
-process.use_compilation_cache()
+import os, resource, signal, sys
+from jaxpg.cli import cache, main
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+cache.use()
 from jaxpg.runs import chunks, training
 training.CHECKPOINT_SECONDS, chunks._SECONDS = 0, 0.002
 if "FILE_LIMIT" in os.environ:

@@ -15,7 +15,8 @@ from jaxpg.algorithms.ppo import _deal
 from jaxpg.options import PPOOptions
 
 KEY = jax.random.key(0)
-ONE_STEP = {"ppo": {"epochs": 1, "minibatches": 1, "normalize_advantages": False}, "a2c": {}}
+ONE_STEP = {"a2c": {"normalize_advantages": False}}
+ONE_STEP["ppo"] = ONE_STEP["a2c"] | {"epochs": 1, "minibatches": 1}
 
 
 def tabular(name, tables, **options):
@@ -59,7 +60,7 @@ def test_the_critic_learns_the_discounted_values(name, options):
 def test_the_policy_loss_sends_no_gradient_into_the_critic():
     # The right values leave the critic's own loss flat, though advantages are not zero.
     tables = corridor([0]).replace(reward=jnp.array([[1.0, -1.0], [0, 0]]))
-    algo = tabular("a2c", tables, optimizer=optax.sgd(1.0), num_envs=64, rollout_steps=1)
+    algo = tabular("a2c", tables, optimizer=optax.sgd(1.0), rollout_steps=1, **ONE_STEP["a2c"])
     state, metrics = algo.step(algo.init(KEY))
     np.testing.assert_allclose(flat(state.critic_params), [metrics.episode_return, 0], atol=1e-6)
     np.testing.assert_allclose(flat(state.params), [0.5, -0.5, 0, 0], atol=1e-6)
@@ -84,6 +85,17 @@ def test_one_full_batch_step_of_ppo_is_a2c():
         return flat(algo.step(before)[0].params) - flat(before.params)
 
     assert_close(update("ppo"), update("a2c"), 0.06)  # they play different random numbers
+
+
+def test_clip_stops_ppo_once_a_probability_has_moved_that_far():
+    def probability(clip):
+        tables = corridor([0]).replace(reward=jnp.array([[-1.0, 1.0], [0, 0]]))
+        options = {"rollout_steps": 1, "epochs": 400, "minibatches": 1, "entropy_coef": 0}
+        algo = tabular("ppo", tables, clip=clip, optimizer=optax.sgd(0.005), **options)
+        return algo.distribution(algo.step(algo.init(KEY))[0], 0).probs()[1]
+
+    found = jax.vmap(probability)(jnp.array([0.1, 0.2, 0.4]))
+    np.testing.assert_allclose(found, [0.55, 0.6, 0.7], atol=0.003)
 
 
 def test_each_epoch_deals_out_every_sample_once():

@@ -40,7 +40,7 @@ def test_lanes_step_an_environment_as_vmap_does(name):
         return (values if like.dtype == np.float32 else abs(values) % 2).astype(like.dtype)
 
     states, actions = jax.tree.map(anywhere, (task.shapes[1], task.action_shape))
-    draw, step = jaxpg.compute.program.split_at_key(
+    draw, step, _ = jaxpg.compute.program.split_at_key(
         lambda *args: task.step(*args, restart=False), KEY, task.shapes[1], task.action_shape
     )
     inputs = jax.vmap(draw, out_axes=0)(jax.random.split(KEY, 200)), states, actions

@@ -114,6 +114,33 @@ def test_the_defaults_solve_cartpole_for_every_seed():
     assert min(score(jax.random.key(seed)) for seed in range(12)) >= 475
 
 
+@pytest.mark.parametrize(
+    ("name", "env", "least"),
+    [
+        ("reinforce", "FourRooms-misc", 0.9),
+        ("reinforce", "DeepSea-bsuite", 0.9),
+        ("reinforce", "MetaMaze-misc", 15),
+        ("a2c", "FrozenLake-misc", 0.5),
+    ],
+)
+def test_the_defaults_learn_from_large_observations_and_rare_rewards(name, env, least):
+    algo = getattr(jaxpg, name)(env)
+    assert algo.train(algo.init(KEY), 100)[1].episode_return[-5:].mean() > least
+
+
+def test_the_default_entropy_bonus_fades_away_and_a_given_one_stays():
+    def pull(updates, **options):
+        env = Tabular(corridor([0]))
+        algo = jaxpg.reinforce(env, policy=Table((2, 2)), **options)
+        first = algo.init(KEY, table([[1, 0], [0, 0]]))
+        return jax.vmap(lambda n: algo.step(first.replace(updates=n))[1].grad_norm)(updates)
+
+    updates = jnp.array([0, 50, 100, 999])
+    shares = pull(updates) / pull(updates, entropy_coef=0.05)
+    np.testing.assert_allclose(shares, [1, 0.5, 0, 0], atol=1e-5)
+    assert not pull(updates, optimizer=optax.sgd(1.0)).any()
+
+
 def test_a_trained_policy_balances_gymnasiums_own_cartpole():
     env, (state, _), steps = gymnasium.make("CartPole-v1"), trained(), 0
     for seed in range(5):

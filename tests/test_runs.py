@@ -1,12 +1,7 @@
 """Saving, loading and `fit`, from Python."""
 
-import json
-import os
-import shutil
-import signal
 import warnings
 from functools import cache
-from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -22,7 +17,6 @@ from jaxpg.runs import log, training
 from jaxpg.runs.directory import RunDirectory
 
 KEY = jax.random.key(0)
-FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
 
 
 @cache
@@ -74,27 +68,12 @@ def test_own_objects_are_passed_again_and_statistics_come_back(tmp_path):
     )
 
 
-def test_the_first_format_still_opens_and_trains_on(tmp_path):
-    expected = json.loads((FIXTURE / "expected.json").read_text())
-    algo, state = jaxpg.load(FIXTURE)
-    assert (algo.name, int(state.updates), int(state.env_steps)) == (
-        "ppo",
-        40,
-        expected["env_steps"],
-    )
-    found = algo.distribution(state, np.array(expected["observation"])).probs()
-    np.testing.assert_allclose(found, expected["probs"], rtol=1e-4)
-    run = shutil.copytree(FIXTURE, tmp_path / "run")
-    jaxpg.fit(algo, state, 2, out=run)
-    assert log.read(run / "metrics.csv")["update"].tolist() == list(range(1, 43))
-
-
 def test_another_run_or_an_earlier_state_is_never_overwritten(saved):
     algo, state = small()
     with pytest.raises(FileExistsError, match="at update 1"):
         jaxpg.save(saved, algo, state)
     other = jaxpg.reinforce("CartPole-v1", num_envs=4, hidden=(5,))
-    with pytest.raises(FileExistsError, match="other settings"):
+    with pytest.raises(FileExistsError, match=r"other settings \(env_params.gravity is 7.7"):
         jaxpg.save(saved, other, state.replace(updates=jnp.int32(9)))
     with RunDirectory(saved).locked(), pytest.raises(OSError, match="another process"):
         jaxpg.save(saved, algo, state.replace(updates=jnp.int32(9)))
@@ -122,7 +101,7 @@ def test_damage_to_any_file_never_yields_a_wrong_state(saved, recwarn):
     ("edit", "cause"),
     [
         (lambda text: text[:50], "cannot read"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "upgrade jaxpg"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "upgrade jaxpg"),
         (lambda text: text.replace('"reinforce"', '"save"'), "unknown algo"),
         (lambda text: text.replace("CartPole-v1", "os:abort"), "unknown environment"),
     ],
@@ -145,24 +124,6 @@ def test_fit_equals_train_and_logs_exact_totals(tmp_path, monkeypatch):
     )
     np.testing.assert_array_equal(np.float32(logged["grad_norm"]), metrics.grad_norm)
     assert RunDirectory(tmp_path).checkpoints() == [30, chunks[-2].updates]
-
-
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
-def test_rewinding_drops_only_later_rows_even_after_a_spreadsheet(tmp_path, encoding, newline):
-    path = tmp_path / "metrics.csv"
-    log.rewind(path, 0)
-    log.append(path, dict.fromkeys(log.FORMATS, np.arange(1, 6)))
-    path.write_text(path.read_text() + "6,6", encoding, newline=newline)
-    assert [log.rewind(path, updates) for updates in (9, 3)] == [5, 3]
-    assert log.read(path)["update"].tolist() == [1, 2, 3]
-
-
-def test_ctrl_c_saves_first(tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        jaxpg.fit(
-            *small(), 10**6, out=tmp_path, callback=lambda _: os.kill(os.getpid(), signal.SIGINT)
-        )
-    assert jaxpg.load(tmp_path)[1].updates == 1
 
 
 def test_gradients_that_stay_not_finite_stop_the_run_with_the_cause():

@@ -25,7 +25,7 @@ def a2c(options: A2COptions) -> Algorithm:
             state.params,
             trajectory,
             advantages,
-            entropy_coef=options.entropy_coef,
+            entropy_coef=agent.entropy_coef(before),
             on_policy=True,
         )
         critic_direction = gradient.critic_gradient(

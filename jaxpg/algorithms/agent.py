@@ -1,6 +1,7 @@
 """The parts that every algorithm's update is made of, bound to one set of options."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,9 +16,13 @@ from jaxpg.algorithms import networks
 from jaxpg.algorithms.interface import Actors, Counter, Metrics, State
 from jaxpg.compute import hardware, tiles
 from jaxpg.envs import Task
-from jaxpg.options import MLP_OPTIONS, OPTIMIZER_OPTIONS, Options
+from jaxpg.options import MEANING_OPTIONS, OPTIMIZER_OPTIONS, Options
 from jaxpg.returns import Mask, Steps
 from jaxpg.rollout import Trajectory
+
+# Adam's first steps are full-sized however weak the evidence, and can settle a policy before it has
+# met a rare reward. A bonus that stayed would outweigh small rewards for good.
+_FADING_ENTROPY_COEF = optax.linear_schedule(0.05, 0.0, 100)
 
 
 class Totals(NamedTuple):
@@ -45,29 +50,43 @@ def _adam(options: Options, learning_rate: Any, steps_per_update: int) -> Any:
     return optax.flatten(adam)  # one vector compiles and runs faster than many small arrays
 
 
+def _unused_options(options: Options, task: Task, has_critic: bool) -> dict[str, str]:
+    """The options that have no effect here, each with the reason."""
+    unused = networks.unused_options(options, task, has_critic)
+    if options.optimizer is not None:
+        unused |= dict.fromkeys(OPTIMIZER_OPTIONS, "on your own optimizer: set it there")
+    if not has_critic:
+        unused |= dict.fromkeys(("critic", "critic_learning_rate"), 'without baseline="value"')
+    if options.normalize_observations and all(task.categories):
+        unused["normalize_observations"] = "on Discrete observations"
+    return unused
+
+
 class Agent:
     def __init__(
         self, options: Options, *, has_critic: bool, runs_on: bool, steps_per_update: int = 1
     ) -> None:
         """`runs_on` says that episodes span updates; `steps_per_update` counts optimiser steps."""
-        self.options, self.runs_on = options, runs_on
-        self.task = Task(options.env, options.env_params)
+        self.task, self.runs_on = Task(options.env, options.env_params), runs_on
+        self.options = options = options.completed(self.task.discrete)
         self._split_batch()
-        if not has_critic:
-            options.refuse("critic", "critic_learning_rate", because='without baseline="value"')
-        if options.policy is not None and (options.critic is not None or not has_critic):
-            options.refuse(*MLP_OPTIONS, because="on your own network")
-        if options.normalize_observations and all(self.task.categories):
-            options.refuse("normalize_observations", because="on Discrete observations")
+        if runs_on:
+            self.task.check_final_observation()
+        self.unused = _unused_options(options, self.task, has_critic)
+        options.refuse(self.unused)
         self.policy, self.param_shapes = networks.build_policy(options, self.task)
-        self.critic = networks.build_critic(options, self.task) if has_critic else None
+        self.critic, self.critic_shapes = None, None
+        if has_critic:
+            self.critic, self.critic_shapes = networks.build_critic(options, self.task)
+        self.made_with = tuple(
+            (name, getattr(options, name)) for name in MEANING_OPTIONS if name not in self.unused
+        )
         if options.optimizer is None:
             rate, critic_rate = options.learning_rate, options.critic_learning_rate
             self.optimizer = _adam(options, rate, steps_per_update)
             critic_rate = rate if critic_rate is None else critic_rate
             self.critic_optimizer = _adam(options, critic_rate, steps_per_update)
         else:
-            options.refuse(*OPTIMIZER_OPTIONS, because="on your own optimizer: set it there")
             if not hasattr(options.optimizer, "update"):
                 raise TypeError("optimizer must be an optax transformation, like optax.adam(0.01)")
             self.optimizer = self.critic_optimizer = options.optimizer
@@ -89,25 +108,42 @@ class Agent:
         """The index, in the whole batch, of this device's first environment."""
         return lax.axis_index(self.axis_name) * self.local_envs if self.axis_name else 0
 
-    def initial_state(self, key: Array, params: PyTree) -> State:
+    def initial_state(self, key: Array, learned: Mapping[str, PyTree]) -> State:
+        """A fresh state, but for the fields in `learned`."""
         policy_key, critic_key, env_key, key = jax.random.split(key, 4)
-        if params is None:
-            params = networks.initial_params(self.policy, policy_key, self.task)
-        zero = jnp.zeros((), jnp.uint32)
-        state = State(params, self.optimizer.init(params), key, jnp.int32(0), Counter(zero, zero))
+
+        def weights(field: str, network: Any, key: Array) -> PyTree:
+            if field in learned:
+                return learned[field]
+            return networks.initial_params(network, key, self.task)
+
+        params, zero = weights("params", self.policy, policy_key), jnp.zeros((), jnp.uint32)
+        counts = jnp.int32(0), Counter(zero, zero)
+        state = State(params, self.optimizer.init(params), key, *counts, made_with=self.made_with)
         if self.critic is not None:
-            params = networks.initial_params(self.critic, critic_key, self.task)
+            params = weights("critic_params", self.critic, critic_key)
             opt_state = self.critic_optimizer.init(params)
             state = state.replace(critic_params=params, critic_opt_state=opt_state)
-        if self.options.normalize_observations:
-            statistics = normalization.start_observations(self.task.shapes[0], self.task.categories)
-            state = state.replace(observation_stats=statistics)
-        if self.options.scale_rewards:
-            state = state.replace(reward_stats=normalization.RunningMoments.start())
+        state = state.replace(**{**self.initial_statistics(), **learned})
         if self.runs_on:
             where = rollout.start(self.task, env_key, self.local_envs, first_env=self.first_env())
             state = state.replace(actors=Actors(where, *[jnp.zeros(self.local_envs)] * 3))
         return state
+
+    def initial_statistics(self) -> dict[str, PyTree]:
+        """Those that the options ask for, by their field in the state."""
+        statistics: dict[str, PyTree] = {}
+        if self.options.normalize_observations:
+            observation = self.task.shapes[0], self.task.categories
+            statistics["observation_stats"] = normalization.start_observations(*observation)
+        if self.options.scale_rewards:
+            statistics["reward_stats"] = normalization.RunningMoments.start()
+        return statistics
+
+    def entropy_coef(self, state: State) -> Any:
+        if self.options.entropy_coef is None:
+            return _FADING_ENTROPY_COEF(state.updates)
+        return self.options.entropy_coef
 
     def seeing(self, network: Any, state: State) -> policies.Network:
         """`network` behind the state's observation statistics, if it keeps any."""
@@ -206,7 +242,7 @@ class Agent:
         from jaxpg.kernels import rollout as kernel  # Pallas is slow to import
 
         def look(key: Array) -> None:
-            state = self.initial_state(key, None)
+            state = self.initial_state(key, {})
             found.append(kernel.obstacle(self.task, self.seeing(self.policy, state), state.params))
 
         found: list[str | None] = []

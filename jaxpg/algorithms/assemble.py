@@ -2,17 +2,16 @@
 
 import functools
 import inspect
-import math
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 from jaxpg import checks, policies, rollout
+from jaxpg.algorithms import memory, transfer
 from jaxpg.algorithms.agent import Agent
 from jaxpg.algorithms.interface import Algorithm, Metrics, State
 from jaxpg.compute import batching, hardware, streams
@@ -35,51 +34,12 @@ def takes(
         @functools.wraps(build)
         def factory(*args: Keywords.args, **keywords: Keywords.kwargs) -> Algorithm:
             check_keywords(build.__name__, keywords)
-            return build(options_type(*args, **keywords))
+            return build(cast(Any, options_type).from_keywords(*args, **keywords))
 
         factory.__dict__["__signature__"] = signature.replace(return_annotation=Algorithm)
         return factory
 
     return decorate
-
-
-def _shaped_like(name: str, tree: PyTree, shapes: PyTree) -> PyTree:
-    """`tree` with the dtypes of `shapes`, whose structure and shapes it must have."""
-    try:
-        arrays = jax.tree.map(lambda like, x: jnp.asarray(x).astype(like.dtype), shapes, tree)
-        if jax.tree.all(jax.tree.map(lambda like, x: like.shape == x.shape, shapes, arrays)):
-            return arrays
-    except (ValueError, TypeError):
-        pass
-    wanted, found = (jax.tree.map(jnp.shape, x) for x in (shapes, tree))
-    raise ValueError(f"{name} must have the shapes {wanted}, not {found}; use jax.vmap for a batch")
-
-
-def _batch_bytes(agent: Agent, steps: int) -> int:
-    """Roughly what one update holds. Raises if the device cannot."""
-    options, (observation, state) = agent.options, agent.task.shapes
-
-    def size(tree: PyTree) -> int:
-        return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
-
-    per_step = size(observation) + 4 * agent.task.action_size + 20
-    if agent.runs_on:  # the next observation, and a reset drawn ahead, at every step
-        per_step += 2 * size(observation) + size(state)
-    needed = steps * options.num_envs * per_step
-    if hardware.on_cpu():
-        here = needed // (1 if options.mesh is None else jax.process_count())
-    else:
-        here = needed // agent.devices
-    length = "rollout_steps" if agent.runs_on else "horizon"
-    batch = f"num_envs={options.num_envs} with {length}={steps}"
-    if here > (capacity := hardware.memory_bytes()):
-        raise ValueError(
-            f"{batch} needs about {here / 1e9:.1f} GB of memory, but the device has "
-            f"{capacity / 1e9:.1f} GB: lower one of them"
-        )
-    if steps * options.num_envs >= 2**31:
-        raise ValueError(f"{batch} makes 2**31 or more steps per update: lower one of them")
-    return needed
 
 
 def _on_mesh(agent: Agent, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
@@ -97,16 +57,22 @@ def _on_mesh(agent: Agent, function: Callable[..., Any], inputs: Any, outputs: A
 def assemble(name: str, agent: Agent, update: Update, steps: int, backend: Backend) -> Algorithm:
     """`update(state, key)` handles one device's environments, for at most `steps` steps each."""
     task, whole = agent.task, PartitionSpec()
-    batch_bytes = _batch_bytes(agent, steps)
+    batch_bytes = memory.check_update(agent, steps)
     layout: dict[str, Any] = dict.fromkeys(State.__dataclass_fields__, whole)
-    split = State(**layout).replace(actors=PartitionSpec(agent.axis_name))
+    split = State(**layout).replace(
+        actors=PartitionSpec(agent.axis_name), made_with=agent.made_with
+    )
+
+    def on_mesh(function: Callable[..., Any], inputs: Any, outputs: Any) -> Callable[..., Any]:
+        """For a `function` whose first argument is a state."""
+        mapped = _on_mesh(agent, function, inputs, outputs)
+        return lambda state, *args: mapped(transfer.adopted(agent, state), *args)
 
     @jax.jit
-    def init(key: Array, params: PyTree = None) -> State:
-        if params is not None:
-            params = _shaped_like("params", params, agent.param_shapes)
+    def init(key: Array, params: PyTree = None, *, start_from: State | None = None) -> State:
+        learned = transfer.learned_parts(agent, params, start_from)
         return _on_mesh(agent, agent.initial_state, (whole, whole), split)(
-            streams.typed(key), params
+            streams.typed(key), learned
         )
 
     @jax.jit  # so that it is traced once, however many lengths `train` is called with
@@ -120,17 +86,20 @@ def assemble(name: str, agent: Agent, update: Update, steps: int, backend: Backe
 
     @jax.jit
     def step(state: State) -> tuple[State, Metrics]:
-        return _on_mesh(agent, local_step, (split,), (split, whole))(state)
+        return on_mesh(local_step, (split,), (split, whole))(state)
 
     @functools.partial(jax.jit, static_argnums=1)
     def compiled_train(state: State, num_updates: int) -> tuple[State, Metrics]:
+        memory.check_results("num_updates", num_updates, len(Metrics._fields))
+
         def updates(state: State) -> tuple[State, Metrics]:
             return lax.scan(lambda state, _: local_step(state), state, length=num_updates)
 
-        return _on_mesh(agent, updates, (split,), (split, whole))(state)
+        return on_mesh(updates, (split,), (split, whole))(state)
 
     @functools.partial(jax.jit, static_argnums=(2, 3))
     def compiled_evaluate(state: State, key: Array, num_episodes: int, greedy: bool) -> Array:
+        memory.check_results("num_episodes", num_episodes, 1)
         share = -(-num_episodes // agent.devices)
 
         def play(state: State, key: Array) -> Array:
@@ -141,12 +110,13 @@ def assemble(name: str, agent: Agent, update: Update, steps: int, backend: Backe
             )
             return lax.all_gather(mine, axis, tiled=True)[:num_episodes] if axis else mine
 
-        return _on_mesh(agent, play, (split, whole), whole)(state, streams.typed(key))
+        return on_mesh(play, (split, whole), whole)(state, streams.typed(key))
 
     @jax.jit
     def distribution(state: State, observation: PyTree) -> Distribution:
-        observation = _shaped_like("observation", observation, task.shapes[0])
-        return policies.distribution(agent.seeing(agent.policy, state), state.params, observation)
+        observation = transfer.shaped_like("observation", observation, task.shapes[0])
+        policy = agent.seeing(agent.policy, transfer.adopted(agent, state))
+        return policies.distribution(policy, state.params, observation)
 
     @functools.partial(jax.jit, static_argnames="greedy")
     def act(state: State, key: Array, observation: PyTree, greedy: bool = False) -> Array:
@@ -161,4 +131,6 @@ def assemble(name: str, agent: Agent, update: Update, steps: int, backend: Backe
 
     functions = init, step, train, evaluate, act, distribution
     objects = task.env, task.params, agent.policy, agent.critic
-    return Algorithm(name, agent.options, backend, *functions, *objects, batch_bytes)
+    return Algorithm(
+        name, agent.options, backend, *functions, *objects, batch_bytes, frozenset(agent.unused)
+    )

@@ -56,6 +56,17 @@ class State(struct.PyTreeNode):
     observation_stats: list[RunningMoments | None] | None = None
     reward_stats: RunningMoments | None = None
     actors: Actors | None = None
+    # The options on which the meaning of the weights depends, as (name, value) pairs.
+    made_with: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False, default=())
+
+    def check_made_with(self, settings: tuple[tuple[str, Any], ...]) -> None:
+        """Raise if the weights would mean something else under these settings."""
+        for name, value in self.made_with:
+            if dict(settings).get(name, value) != value:
+                raise ValueError(
+                    f"this state was trained with {name}={value!r}, on which the meaning of its "
+                    "weights depends: build the algorithm with that too"
+                )
 
 
 class Metrics(NamedTuple):
@@ -71,7 +82,9 @@ class Metrics(NamedTuple):
 
 
 class Init(Protocol):
-    def __call__(self, key: Array, params: PyTree = None) -> State: ...
+    def __call__(
+        self, key: Array, params: PyTree = None, *, start_from: State | None = None
+    ) -> State: ...
 
 
 class Train(Protocol):
@@ -108,3 +121,4 @@ class Algorithm:
     policy: Any = field(repr=False)
     critic: Any = field(repr=False)
     batch_bytes: int = field(repr=False)  # about the memory that one update needs
+    unused_options: frozenset[str] = field(repr=False)  # whose values make no difference here

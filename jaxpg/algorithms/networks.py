@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 from jaxpg import policies
 from jaxpg.distributions import Categorical, Gaussian
 from jaxpg.envs import Task
-from jaxpg.options import Options
+from jaxpg.options import GAUSSIAN_OPTIONS, MLP_OPTIONS, Options
 
 
 class NNXNetwork:
@@ -64,20 +64,44 @@ def _checked(name: str, module: Any, task: Task) -> tuple[Any, PyTree]:
     return network, shapes
 
 
-def _mlp(options: Options, task: Task, outputs: int, initial_std: float | None) -> policies.MLP:
+def _scaling(options: Options, task: Task) -> dict[str, Any]:
+    """The fields that make the MLP bring large observations near one, if there are any."""
+    if options.normalize_observations:
+        return {}
+    fields = {"pixels": task.pixels} if any(task.pixels) else {}
+    has_logs = any(bases is not None for bases in task.log_bases)
+    return fields | ({"log_bases": task.log_bases} if has_logs else {})
+
+
+def unused_options(options: Options, task: Task, has_critic: bool) -> dict[str, str]:
+    """The options of the built-in networks that have no effect here, each with the reason."""
+    unused: dict[str, str] = {}
+    if task.discrete or options.policy is not None:
+        reason = "except on the built-in MLP with continuous actions"
+        unused |= dict.fromkeys(GAUSSIAN_OPTIONS, reason)
+    if options.policy is not None and (options.critic is not None or not has_critic):
+        unused |= dict.fromkeys(MLP_OPTIONS, "on your own network")
+    elif not _scaling(options, task):
+        unused["scale_observations"] = "except on large observations that are not normalised"
+    return unused
+
+
+def _mlp(options: Options, task: Task, outputs: int, **gaussian: Any) -> policies.MLP:
     categories = task.categories if any(task.categories) else ()
-    layout = options.hidden, options.activation, options.weight_init
-    return policies.MLP(outputs, *layout, initial_std, categories)
+    scaling = _scaling(options, task) if options.scale_observations else {}
+    layout = {name: getattr(options, name) for name in ("hidden", "activation", "weight_init")}
+    return policies.MLP(outputs, categories=categories, **layout, **scaling, **gaussian)
+
+
+def _policy_mlp(options: Options, task: Task) -> policies.MLP:
+    gaussian = {} if task.discrete else {"initial_std": options.initial_std}
+    if gaussian and options.scale_actions:
+        gaussian["action_center"], gaussian["action_scale"] = task.action_units
+    return _mlp(options, task, task.action_size, **gaussian)
 
 
 def build_policy(options: Options, task: Task) -> tuple[Any, PyTree]:
-    module = options.policy
-    if task.discrete or module is not None:
-        options.refuse("initial_std", because="except on the built-in MLP with continuous actions")
-    if module is None:
-        module = _mlp(
-            options, task, task.action_size, None if task.discrete else options.initial_std
-        )
+    module = _policy_mlp(options, task) if options.policy is None else options.policy
     policy, shapes = _checked("policy", module, task)
     output = jax.eval_shape(
         lambda *args: policies.distribution(policy, *args), shapes, task.shapes[0]
@@ -102,8 +126,8 @@ def build_policy(options: Options, task: Task) -> tuple[Any, PyTree]:
     return policy, shapes
 
 
-def build_critic(options: Options, task: Task) -> Any:
-    module = _mlp(options, task, 1, None) if options.critic is None else options.critic
+def build_critic(options: Options, task: Task) -> tuple[Any, PyTree]:
+    module = _mlp(options, task, 1) if options.critic is None else options.critic
     critic, shapes = _checked("critic", module, task)
     jax.eval_shape(lambda *args: policies.value(critic, *args), shapes, task.shapes[0])
-    return critic
+    return critic, shapes

@@ -65,7 +65,7 @@ def ppo(options: PPOOptions) -> Algorithm:
             observation, action, advantage, log_prob = sample
             distribution = policies.distribution(policy, params, observation)
             return objectives.clipped_objective(
-                distribution, action, advantage, log_prob, options.clip, options.entropy_coef
+                distribution, action, advantage, log_prob, options.clip, agent.entropy_coef(before)
             )
 
         def minibatch_step(state: State, index: Array) -> tuple[State, tuple[Array, Array]]:

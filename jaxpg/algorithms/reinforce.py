@@ -44,7 +44,7 @@ def reinforce(options: ReinforceOptions) -> Algorithm:
             axis_name=agent.axis_name,
         )
         direction, entropy = stages.gradient_and_entropy(
-            policy, params, trajectory, weights, entropy_coef=options.entropy_coef
+            policy, params, trajectory, weights, entropy_coef=agent.entropy_coef(before)
         )
         state, norm = agent.learn_policy(state, direction)
         # Floats add up faster, and count an episode's steps exactly.

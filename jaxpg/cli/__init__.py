@@ -5,10 +5,11 @@ import signal
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from jaxpg.cli import output, process
+from jaxpg.cli import cache, output, process
 
 # A command's module is imported only when the command is named.
 _COMMANDS = {
@@ -37,13 +38,19 @@ for _order, (_name, _help) in enumerate(_COMMANDS.items()):
     app.command(f"jaxpg.cli.{_function}:{_function}", name=_name, help=_help, sort_key=_order)
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if not cache.mend(str(message)):
+        output.note(f"warning: {message}")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. JAXPG_TRACEBACK=1 lets errors through."""
-    process.use_compilation_cache()
+    cache.use()
     process.hide_abandoned_writes()
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: output.note(f"warning: {message}")
+            warnings.filterwarnings("always", cache.FAILURE)
+            warnings.showwarning = _show_warning
             return app(arguments)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter, Token
 
 from jaxpg import checks
+from jaxpg.runs.files import check_writable
 
 
 def _checked(check: Callable[[str, str], Any]) -> Parameter:
@@ -30,6 +31,10 @@ def _file(*suffixes: str) -> Parameter:
     def check(name: str, text: str) -> Path:
         if (path := Path(text).expanduser()).suffix.lower() not in suffixes:
             raise ValueError(f"{name} must end in {' or '.join(suffixes)}, not {path.name!r}")
+        try:
+            check_writable(path)
+        except OSError as error:
+            raise ValueError(str(error)) from error
         return path
 
     return _checked(check)

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from jaxpg.cli import output, progress
-from jaxpg.runs import log, tensorboard
+from jaxpg.runs import signals, tensorboard
 from jaxpg.runs.directory import RunDirectory
 from jaxpg.runs.record import Record
 
@@ -45,14 +45,14 @@ def carry_out(run: RunDirectory, record: Record, algo: "Algorithm", json: bool) 
     done, steps = int(state.updates), int(state.env_steps)
     run.discard_after(done)
     run.write_record(record)
-    seconds = log.rewind(run.metrics, done)
     output.note("{} on {}, {} backend: {}".format(record.algo, record.env, *algo.backend))
 
     with ExitStack() as stack:
-        previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        stack.callback(signal.signal, signal.SIGTERM, previous)
+        if signals.is_heeded(signal.SIGTERM):
+            previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, previous)
         show = stack.enter_context(progress.display("update", done, plan.updates or done))
-        meter = progress.Meter(show, steps, seconds)
+        meter = progress.Meter(show, steps)
         callbacks: list[Callback] = [meter]
         if plan.tensorboard:
             callbacks += [stack.enter_context(tensorboard.writer(run.path / "tensorboard", steps))]
@@ -71,11 +71,11 @@ def carry_out(run: RunDirectory, record: Record, algo: "Algorithm", json: bool) 
         "updates": int(state.updates),
         "skipped": meter.skipped,
         "env_steps": meter.env_steps,
-        "seconds": meter.seconds,
-        "steps_per_second": meter.env_steps / meter.seconds if meter.seconds else None,
+        "seconds": trainer.seconds,
+        "steps_per_second": meter.env_steps / trainer.seconds if trainer.seconds else None,
         "mean_return": trainer.mean_return(state),
         "episodes": plan.episodes,
-        "setup_seconds": time.perf_counter() - started - (meter.seconds - seconds),
+        "setup_seconds": time.perf_counter() - started - meter.seconds,
     }
     if json:
         output.print_json(result)
@@ -83,7 +83,7 @@ def carry_out(run: RunDirectory, record: Record, algo: "Algorithm", json: bool) 
     print(f"Mean return {result['mean_return']:.5g} over {plan.episodes} fresh episodes.")
     print(
         f"{result['updates']} updates and {output.quantity(meter.env_steps)} steps "
-        f"in {meter.seconds:.3g} s of training. Saved in {run.path}. Next:"
+        f"in {trainer.seconds:.3g} s of training. Saved in {run.path}. Next:"
     )
     for name in ("eval", "render", "plot"):
         print(f"  {_command(name, run, record)}")

@@ -23,7 +23,7 @@ def new_chart(x_label: str, *y_labels: str, title: str = "") -> list["Axes"]:
         axes.set_prop_cycle(color=COLOURS)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="0.92")
-    panels[0].set_title(title, loc="left")
+    panels[0].set_title(title, loc="left", parse_math=False)
     panels[-1].set_xlabel(x_label)
     panels[-1].xaxis.set_major_formatter(lambda value, _: quantity(value))
     return panels
@@ -34,6 +34,7 @@ def save_figure(axes: "Axes", path: Path) -> None:
     figure = axes.get_figure(root=True)
     assert figure is not None
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False, fontsize="small")
+        for text in axes.legend(frameon=False, fontsize="small").get_texts():
+            text.set_parse_math(False)  # labels hold users' paths, in which $ is only a $
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)

@@ -12,6 +12,8 @@ from typing import Any
 
 from cyclopts import CycloptsError
 
+RUNS = Path("runs")
+
 
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
@@ -45,10 +47,10 @@ def new_directory(name: str) -> Path:
     """Make a numbered directory under runs/, which no other process can have been given."""
     stem = re.sub(r"[^\w-]+", "-", name).strip("-")
     numbers = itertools.count(1)
-    Path("runs").mkdir(exist_ok=True)
+    RUNS.mkdir(exist_ok=True)
     while True:
         with suppress(FileExistsError):
-            (path := Path("runs", f"{stem}-{next(numbers)}")).mkdir()
+            (path := RUNS / f"{stem}-{next(numbers)}").mkdir()
             return path
 
 

@@ -32,12 +32,14 @@ def plot(directory: RunPath, /, *others: RunPath, x: str = "steps", out: ChartPa
     (axes,) = figures.new_chart(x_label, "episode return", title=", ".join(names))
     for run in runs:
         metrics = log.read(run.metrics)
-        ended = np.flatnonzero(metrics["episodes"] > 0)
+        returns, counts = metrics["episode_return"], np.nan_to_num(metrics["episodes"], nan=1)
+        if np.isnan(metrics[column]).all():
+            raise ValueError(f"{run.metrics} has no {column} to draw against")
+        ended = np.flatnonzero((counts > 0) & ~np.isnan(returns + metrics[column]))
         if not len(ended):
-            raise ValueError(f"{run.path} has no curve yet: no episode has ended")
+            raise ValueError(f"{run.path} has no curve yet: no row has an episode_return")
         # A long run is drawn as means over bins of updates, in which each episode counts once.
         bins = np.array_split(ended, min(len(ended), _MOST_POINTS))
-        returns, counts = metrics["episode_return"], metrics["episodes"]
         means = [np.average(returns[some], weights=counts[some]) for some in bins]
         where = metrics[column][[some[-1] for some in bins]]
         label = f" {run.path}" if others else None  # Matplotlib hides a label that starts with _

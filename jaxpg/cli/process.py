@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -17,13 +16,6 @@ _LEAST_ENVS_PER_CPU = 32
 _LEAST_ENVS_PER_ACCELERATOR = 4096
 
 
-def use_compilation_cache() -> None:
-    """Keep every compiled program between commands. JAX reads these when it is imported."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(caches / "jaxpg"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
 def hide_abandoned_writes() -> None:
     """When one write of a checkpoint fails, each of the others would print a traceback."""
 
@@ -32,7 +24,8 @@ def hide_abandoned_writes() -> None:
             sys.__unraisablehook__(event)
 
     sys.unraisablehook = report
-    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    for name in "asyncio", "absl":
+        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def cores() -> int:

@@ -41,15 +41,15 @@ def display(unit: str, done: int, total: int) -> Iterator[Callable[[int, str], N
 class Meter:
     """A training callback that keeps this process's totals, and shows the latest figures."""
 
-    def __init__(self, show: Callable[[int, str], None], env_steps: int, seconds: float) -> None:
-        self.env_steps, self.seconds, self.skipped = env_steps, seconds, 0
+    def __init__(self, show: Callable[[int, str], None], env_steps: int) -> None:
+        self.env_steps, self.seconds, self.skipped = env_steps, 0.0, 0
         self._show, self._return = show, "-"
 
     def __call__(self, chunk: "Chunk") -> None:
         metrics = chunk.metrics
-        steps, seconds = int(metrics["env_steps"][-1]), float(metrics["seconds"][-1])
-        rate = (steps - self.env_steps) / (seconds - self.seconds)
-        self.env_steps, self.seconds = steps, seconds
+        steps = int(metrics["env_steps"][-1])
+        rate = (steps - self.env_steps) / chunk.seconds
+        self.env_steps, self.seconds = steps, self.seconds + chunk.seconds
         self.skipped += int(metrics["skipped"].sum())
         if len(returns := metrics["episode_return"][metrics["episodes"] > 0]):
             self._return = f"{returns[-1]:.4g}"

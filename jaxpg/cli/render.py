@@ -6,6 +6,7 @@ from typing import Any
 from jaxpg.cli import environments
 from jaxpg.cli.arguments import Count, GifPath, Greedy, OwnEnv, RunPath, Seed
 from jaxpg.runs.directory import RunDirectory
+from jaxpg.runs.files import check_writable
 
 
 def render(
@@ -27,6 +28,7 @@ def render(
     """
     run = RunDirectory(directory)
     record = run.read_record()
+    check_writable(out := out or run.path / "episode.gif")
     algo = environments.rebuild_to_play(record, env)
 
     import jax
@@ -47,6 +49,5 @@ def render(
         (played.observation[:length, i], played.reward[:length, i])
         for i, length in enumerate(played.mask.sum(0))
     ]
-    out = out or run.path / "episode.gif"
     pictures.write_gif(out, paint, shown)
     print(f"Wrote {out}: {played.mask.sum()} steps, mean return {played.reward.sum(0).mean():.5g}.")

@@ -13,6 +13,7 @@ from jaxpg import checks
 from jaxpg.cli import environments, figures, output, process, progress
 from jaxpg.cli.arguments import Count, Json, OptionalCount, OptionalPath, OptionalReal, Seed
 from jaxpg.cli.settings import Settings, choose, parse_grid
+from jaxpg.runs.directory import check_can_hold_runs
 
 if TYPE_CHECKING:
     from jaxpg.sweeps import Sweep
@@ -104,6 +105,7 @@ def sweep(
     if out and any(out.glob("*")):
         raise FileExistsError(f"{out} is not empty: choose another")
     chosen = process.local_devices(devices or min(process.cores(), members), asked=devices)
+    check_can_hold_runs(out or output.RUNS)
     preset = replace(preset, options=preset.keywords(**environments.env_keywords(preset)))
     with progress.display("member", 0, members) as show:
         result = jaxpg.sweep(
@@ -120,7 +122,7 @@ def sweep(
     if not json:
         print(result)
     out = out or output.new_directory(f"{preset.env}-sweep")
-    _draw(result, preset.env, out / "curves.png")
+    out.mkdir(parents=True, exist_ok=True)
     _write_csv(out / "ranking.csv", ranking)
     _write_csv(out / "members.csv", rows)
     runs = {f"member-{number}": number for number in sorted(kept)}
@@ -128,6 +130,7 @@ def sweep(
         runs["best"] = result.best.number
     for name, number in runs.items():
         jaxpg.save(out / name, *result.take(number))
+    _draw(result, preset.env, out / "curves.png")
     if diverged := [str(member.number) for member in result.members if member.diverged]:
         output.note(f"warning: these members diverged: {', '.join(diverged)}")
     if json:

@@ -73,10 +73,12 @@ def with_rule(
         return jax.core.eval_jaxpr(jaxpr, consts)
 
     args = [closed.consts[i] for i in traced]
+    if constant:
+        args = [x if isinstance(x, jax.Ref) else lax.stop_gradient(x) for x in args]
     if jaxpr.effects:  # such as a sum over a named axis, which needs all members at once
-        results = plain(*(lax.stop_gradient(args) if constant else args))
+        results = plain(*args)
     elif constant:
-        results = wrap(plain)(*lax.stop_gradient(args))
+        results = wrap(plain)(*args)
     else:
         # `custom_vmap` has no reverse-mode derivative, so derivatives go around it.
         differentiable = jax.custom_jvp(wrap(plain))

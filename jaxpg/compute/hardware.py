@@ -1,5 +1,7 @@
 """The device that work will run on, and the block sizes measured to suit it."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +22,12 @@ class Tuning(NamedTuple):
 _CPU = Tuning(lanes=256, tile=2560, shallow_tile=2560, unroll=1)
 _ACCELERATOR = Tuning(lanes=2**18, tile=2**20, shallow_tile=2**24, unroll=10)
 
+# By the controller's name, which is empty in the second version of Linux's control groups.
+_LIMIT_FILES = {
+    "": "sys/fs/cgroup{}/memory.max",
+    "memory": "sys/fs/cgroup/memory{}/memory.limit_in_bytes",
+}
+
 
 def device() -> Any:
     """The device that computations go to by default."""
@@ -37,9 +45,22 @@ def tuning() -> Tuning:
     return _CPU if on_cpu() else _ACCELERATOR
 
 
+def container_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The memory limits of this process's control groups, and of all those that hold them."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers in _LIMIT_FILES:
+            for folder in Path(group), *Path(group).parents:
+                path = root / _LIMIT_FILES[controllers].format(folder)
+                if path.exists() and (text := path.read_text().strip()).isdecimal():
+                    yield int(text)
+
+
 def memory_bytes() -> int:
-    """The capacity of the default device. CPU devices all share the host's."""
-    return (device().memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+    """The capacity of the default device. CPU devices all share the host's, or its container's."""
+    own = (device().memory_stats() or {}).get("bytes_limit")
+    return own or min([psutil.virtual_memory().total, *container_limits()])
 
 
 def global_sum(tree: Any, axis_name: AxisName) -> Any:

@@ -34,6 +34,9 @@ class Program:
     literals: dict[Slot, Any]  # scalars written into the function
     captured: dict[Slot, Any]  # arrays and tracers that it closes over
     result: Any  # the pytree that it returns, as shapes and dtypes
+    # It writes to refs, calls back or the like. Dropping or reordering operations would change
+    # that, so such a program must not be run: its function is called as it is.
+    has_effects: bool
 
     def needed(self, wanted: Iterable[Slot], given: Iterable[Slot] = ()) -> list[Operation]:
         """The operations that lead from `given` to `wanted`, in order."""
@@ -68,7 +71,7 @@ def trace(function: Callable[..., Any], *example: Any) -> Program:
     """Trace `function`, with nested `jit` calls inlined and unused operations dropped."""
     closed, result = jax.make_jaxpr(function, return_shape=True)(*example)
     slots = itertools.count()
-    program = Program([], [next(slots) for _ in closed.in_avals], [], {}, {}, result)
+    program = Program([], [next(slots) for _ in closed.in_avals], [], {}, {}, result, False)
 
     def store(table: dict[Slot, Any], value: Any) -> Slot:
         table[slot := next(slots)] = value
@@ -90,6 +93,7 @@ def trace(function: Callable[..., Any], *example: Any) -> Program:
             else:
                 outputs = [next(slots) for _ in equation.outvars]
                 program.operations.append(Operation(equation, operands, outputs))
+                program.has_effects |= bool(equation.effects)
             names.update(zip(equation.outvars, outputs, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
@@ -101,20 +105,28 @@ def trace(function: Callable[..., Any], *example: Any) -> Program:
 
 
 def call_with(rule: Rule, function: Callable[..., Any], *args: Any) -> Any:
-    """`function(*args)`, with each of its operations done by `rule`."""
+    """`function(*args)`, with each of its operations done by `rule` unless it has effects."""
     program = trace(function, *args)
+    if program.has_effects:
+        return function(*args)
     return program.call(dict(zip(program.inputs, jax.tree.leaves(args), strict=True)), rule)
 
 
-def split_at_key(
-    function: Callable[..., Any], key: Any, *example: Any
-) -> tuple[Callable[[jax.Array], list[Any]], Callable[..., Any]]:
+class Split(NamedTuple):
+    draw: Callable[[jax.Array], list[Any]]
+    finish: Callable[..., Any]
+    has_effects: bool  # in which case `draw` only hands the key on
+
+
+def split_at_key(function: Callable[..., Any], key: Any, *example: Any) -> Split:
     """Split `function(key, *args)` into `draw(key)` and `finish(draws, *args)`.
 
     `draw` holds all that depends on the key and not on `args`. It can leave a sequential loop,
     and be computed for many steps at once.
     """
     program = trace(function, key, *example)
+    if program.has_effects:
+        return Split(lambda key: [key], lambda drawn, *args: function(*drawn, *args), True)
     key_slot, *argument_slots = program.inputs
     late = program.downstream(argument_slots)
     early = program.downstream([key_slot]) - late
@@ -128,4 +140,4 @@ def split_at_key(
         values = [*drawn, *jax.tree.leaves(args)]
         return program.call(dict(zip(draws + argument_slots, values, strict=True)))
 
-    return draw, finish
+    return Split(draw, finish, False)

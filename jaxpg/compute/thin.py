@@ -44,6 +44,7 @@ def _rule(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
             equation.params["dimension_numbers"] == (((0,), (0,)), ((), ()))
             and (vector.ndim, matrix.ndim) == (1, 2)
             and vector.dtype == matrix.dtype == result.dtype
+            and result.dtype in (jnp.float32, jnp.float64)  # a product sums narrower ones wider
             and matrix.size > 0
         )
         if is_dense_layer and matrix.shape[0] <= _THIN:

@@ -62,12 +62,14 @@ def obstacle(task: Task, policy: Network, params: PyTree) -> str | None:
     """Why the kernel cannot play this task with this policy, or None if it can."""
     if reason := shallow.obstacle(policy, params):
         return reason
-    network = Shallow.pack(params)
+    network = Shallow.pack(policy, params)
     if network.inner.shape[1] > _MOST_UNITS:
         return f"the policy has more than {_MOST_UNITS} hidden units"
+    player = Player(task, policy, params)
+    if player.has_effects:
+        return "the environment has side effects, such as a callback or a write to a ref"
     try:
-        step = _lanewise_step(Player(task, policy, params), policy, network)
-        step.check()
+        _lanewise_step(player, policy, network).check()
     except UnsupportedError as error:
         return f"the environment uses {error}"
     return None
@@ -169,7 +171,7 @@ def episodes(
     """`jaxpg.rollout.episodes`, with the same random numbers, where there is no `obstacle`."""
     task, params = as_task(env, env_params), lax.stop_gradient(params)
     horizon, num_envs = task.horizon(horizon), checks.count("num_envs", num_envs)
-    player, network = Player(task, policy, params), Shallow.pack(params)
+    player, network = Player(task, policy, params), Shallow.pack(policy, params)
     step, plan = _lanewise_step(player, policy, network), _plan(num_envs, network)
     blocks, block_steps = hardware.even_split(horizon, rollout.BLOCK_STEPS)
 

@@ -2,6 +2,8 @@
 
 import logging
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,12 @@ def to_arrays(state: PyTree) -> Arrays:
     return {name: array for name, array in arrays.items() if array.size}  # Orbax's rule
 
 
+def array_shapes(like: PyTree) -> dict[str, tuple[int, ...]]:
+    """The shapes of what `to_arrays` gives, from those of a state."""
+    raw = jax.eval_shape(lambda state: jax.tree.map(_raw, state), like)
+    return {_name(path): x.shape for path, x in jax.tree.leaves_with_path(raw) if x.size}
+
+
 def from_arrays(arrays: Arrays, like: PyTree) -> PyTree:
     """The inverse of `to_arrays`. Raises unless they are exactly the arrays that `like` has."""
     left = dict(arrays)
@@ -57,11 +65,20 @@ def checksum(arrays: Arrays) -> int:
     return zlib.crc32(b"".join(name.encode() + arrays[name].tobytes() for name in sorted(arrays)))
 
 
-def _checkpointer() -> Any:
+@contextmanager
+def _checkpointer() -> Iterator[Any]:
+    # Orbax logs through absl, which would configure the root logger if that had no handler.
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        with _new_checkpointer() as checkpointer:
+            yield checkpointer
+    finally:
+        logging.root.removeHandler(handler)
+
+
+def _new_checkpointer() -> Any:
     import orbax.checkpoint as ocp  # slow to import
 
-    # Failures are raised, so Orbax need not log their tracebacks too.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
     this = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=this, active_processes={this})
     # With OCDBT, Orbax takes brackets in a path for a pattern, and silently loses the arrays.

@@ -24,6 +24,7 @@ class Chunk(NamedTuple):
 
     state: State  # after the last
     metrics: Columns  # one entry per update, named as in metrics.csv
+    seconds: float  # that they took
 
     @property
     def updates(self) -> int:
@@ -80,4 +81,4 @@ class Stepper:
                 fitting = max(1, int(count * _SECONDS / elapsed))
                 count = min(fitting, _GROWTH * count, _MOST_UPDATES, end - done)
                 running = advance(state, np.int32(count))
-            yield Chunk(state, columns)
+            yield Chunk(state, columns, elapsed)

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from filelock import FileLock, Timeout
 
+from jaxpg.runs import files, migrations
 from jaxpg.runs.record import Record
 
 if TYPE_CHECKING:
@@ -52,11 +54,7 @@ class RunDirectory:
             raise ValueError(f"cannot read {self._record}: {error}") from error
 
     def write_record(self, record: Record) -> None:
-        draft = self._record.with_suffix(".tmp")
-        with draft.open("w", encoding="utf-8") as file:
-            print(record.to_json(), end="", file=file, flush=True)
-            os.fsync(file)
-        draft.replace(self._record)
+        files.replace_whole(self._record, record.to_json().encode())
 
     def checkpoints(self) -> list[int]:
         """The update counts that have one, newest first."""
@@ -77,7 +75,7 @@ class RunDirectory:
             if damaged:
                 message = f"checkpoint {damaged[0]} of {self.path} is damaged: using {updates}"
                 warnings.warn(message, stacklevel=2)
-            return arrays
+            return migrations.upgraded_arrays(arrays)
         found = f": {', '.join(damaged)} cannot be read" if damaged else ""
         raise ValueError(f"{self.path} has no intact checkpoint{found}")
 
@@ -94,8 +92,10 @@ class RunDirectory:
         if updates in earlier:
             return
         try:
+            if "\\" in self._checkpoints.as_posix():
+                raise ValueError("Orbax takes a backslash in a name for a separator")
             checkpoints.write(path := self._checkpoints / str(updates), arrays)
-            if not earlier:  # Orbax misreads some paths, such as one with a backslash
+            if not earlier:  # in case Orbax misreads the path in some other way
                 checkpoints.read(path)
         except Exception as error:
             self.discard_after(max(earlier, default=-1))
@@ -104,3 +104,9 @@ class RunDirectory:
             raise OSError(f"cannot write a checkpoint in {self.path}: {cause}") from error
         for old in earlier[_KEPT_CHECKPOINTS - 1 :]:
             shutil.rmtree(self._checkpoints / str(old))
+
+
+def check_can_hold_runs(folder: Path) -> None:
+    """Raise unless a run can be saved in `folder`, by saving a tiny one and removing it."""
+    with files.trial_folder(folder) as scratch:
+        RunDirectory(scratch).write_checkpoint({"updates": np.array(0)})

@@ -1,10 +1,22 @@
-"""A run's `metrics.csv`: one row per update."""
+"""A run's `metrics.csv`: one row per update.
 
+People open it in spreadsheets and save it again, and releases add metrics. So columns are found
+by name, and what is not understood is kept.
+"""
+
+import csv
+import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+from jaxpg.runs.files import replace_whole
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Columns = Mapping[str, np.ndarray]
 
@@ -20,30 +32,90 @@ FORMATS = {
     "grad_norm": "%.9g",
     "skipped": "%d",
 }
+_HEADER = ",".join(FORMATS)
+_SEPARATORS = ",;\t"
+_ENCODING = "utf-8"
+_ERRORS = "surrogateescape"  # notes in another encoding pass through unchanged
+
+
+def _unreadable(path: Path, cause: object) -> ValueError:
+    return ValueError(f"cannot read {path}: {cause}. It is unchanged: mend it, or move it away")
+
+
+def _cells(path: Path) -> "DataFrame":
+    """Every whole row as text, by line number: jaxpg's columns, in order, and then any others."""
+    import pandas as pd
+
+    text = path.read_text("utf-8-sig", _ERRORS) if path.exists() else ""
+    if _HEADER.startswith(text):  # its first line was never finished
+        text = _HEADER + "\n"
+    header, _, _ = text.partition("\n")
+    separator = max(_SEPARATORS, key=header.count)
+    names = [name.strip().lower() for name in next(csv.reader([header], delimiter=separator), [])]
+    if "update" not in names:
+        raise _unreadable(path, "its first line names no column update")
+    whole, _, last = text.rpartition("\n")
+    if last.count(separator) < max(i for i, name in enumerate(names) if name in FORMATS):
+        text = whole  # the last line is empty, or was torn while it was written
+    try:
+        table = pd.read_csv(
+            io.StringIO(text),
+            sep=separator,
+            header=None,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            encoding_errors=_ERRORS,
+        )
+    except ValueError as error:
+        raise _unreadable(path, str(error).strip()) from error
+
+    titles, table = table.iloc[0], table.iloc[1:].set_axis(table.index[1:] + 1)
+    table = table[(table != "").any(axis=1)]
+    ours = {name: names.index(name) for name in FORMATS if name in names}
+    known = table[list(ours.values())].set_axis(list(ours), axis=1)
+    if separator != ",":
+        known = known.map(lambda cell: cell.replace(",", "."))  # a decimal comma
+    others = table.drop(columns=list(ours.values())).rename(columns=titles)
+    return pd.concat([known.reindex(columns=list(FORMATS), fill_value=""), others], axis=1)
+
+
+def _numbers(path: Path, cells: "DataFrame", name: str) -> np.ndarray:
+    """One of jaxpg's columns. An empty cell is NaN, except that every row needs its update."""
+    column = cells.iloc[:, list(FORMATS).index(name)]
+
+    def parse(line: int, cell: str) -> float:
+        try:
+            number = float(cell.strip() or "nan")
+            if name != "update" or number.is_integer():
+                return number
+        except ValueError:
+            pass
+        raise _unreadable(path, f"line {line} has {cell!r} for {name}")
+
+    return np.fromiter(map(parse, column.index.tolist(), column.tolist()), float, len(column))
 
 
 def rewind(path: Path, updates: int) -> float:
-    """Drop what follows this update's row, a torn line included. Returns that row's seconds."""
-    seconds = 0.0
-    path.touch()
-    with path.open("r+b") as file:
-        if not file.readline().endswith(b"\n"):
-            file.seek(0)
-            file.write(",".join(FORMATS).encode() + b"\n")
-        end = file.tell()
-        for line in file:
-            number, *cells = line.split(b",")
-            if not line.endswith(b"\n") or (number.isdigit() and int(number) > updates):
-                break
-            end, seconds = end + len(line), float(cells[1]) if number.isdigit() else seconds
-        file.truncate(end)
-    return seconds
+    """Drop the rows after this update, and leave the file ready for `append`.
+
+    Returns the seconds of training so far.
+    """
+    cells = _cells(path)
+    numbers = _numbers(path, cells, "update")
+    order = numbers.argsort(kind="stable")
+    kept = cells.iloc[order[numbers[order] <= updates]]
+    seconds = np.nanmax(_numbers(path, kept, "seconds"), initial=0)
+    replace_whole(path, kept.to_csv(index=False, lineterminator="\n").encode(_ENCODING, _ERRORS))
+    return float(seconds)
 
 
 def append(path: Path, columns: Columns) -> None:
-    template = ",".join(FORMATS.values()) + "\n"
     rows = zip(*(columns[name].tolist() for name in FORMATS), strict=True)
-    with path.open("a", encoding="utf-8") as file:
+    with path.open("r+", encoding=_ENCODING, errors=_ERRORS, newline="") as file:
+        other_columns = len(next(csv.reader(file))) - len(FORMATS)
+        template = ",".join(FORMATS.values()) + "," * other_columns + "\n"
+        file.seek(0, os.SEEK_END)
         file.writelines(template % row for row in rows)
 
 
@@ -53,11 +125,10 @@ def sync(path: Path) -> None:
 
 
 def read(path: Path) -> Columns:
-    """Every whole row. The file may be growing."""
-    lines = path.read_text("utf-8-sig").split("\n")[1:-1] if path.exists() else []
-    if not lines:
+    """Every whole row, in the order of the updates. The file may be growing."""
+    cells = _cells(path)
+    if cells.empty:
         raise ValueError(f"{path.parent} has no metrics yet")
-    try:
-        return dict(zip(FORMATS, np.loadtxt(lines, delimiter=",", ndmin=2).T, strict=True))
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
+    columns = {name: _numbers(path, cells, name) for name in FORMATS}
+    order = columns["update"].argsort(kind="stable")
+    return {name: column[order] for name, column in columns.items()}

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
@@ -10,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxpg import checks
-from jaxpg.options import ALGORITHMS
+from jaxpg.options import ALGORITHMS, MEANING_OPTIONS, Inherited
 from jaxpg.presets import Preset
+from jaxpg.runs import migrations
 
 if TYPE_CHECKING:
     from jaxpg.algorithms.interface import Algorithm
 
-FORMAT = 1
+FORMAT = 2
 
 
 def _versions() -> dict[str, str]:
@@ -63,15 +65,15 @@ class Plan:
     tensorboard: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Record:
     algo: str
     env: str  # a gymnax id; for a user's own, only a reminder that is never imported
     options: dict[str, Any]
     env_params: dict[str, Any] | None
     own: list[str]  # the keywords whose objects cannot be stored
-    plan: Plan = field(compare=False)
-    versions: dict[str, str] = field(default_factory=_versions, compare=False)
+    plan: Plan
+    versions: dict[str, str] = field(default_factory=_versions)
 
     @classmethod
     def of(cls, algo: "Algorithm", plan: Plan, env_name: str | None = None) -> "Record":
@@ -96,11 +98,38 @@ class Record:
         data = json.loads(text)
         if (version := data.pop("format")) > FORMAT:
             raise ValueError(f"it has format {version}, newer than {FORMAT}: upgrade jaxpg")
-        record = cls(**data | {"plan": Plan(**data["plan"])})
-        known = ALGORITHMS[checks.choice("algo", record.algo, ALGORITHMS)].declarations()
-        if unknown := record.options.keys() - known.keys():
-            raise ValueError(f"it has the unknown option {min(unknown)}")
-        return record
+        algo = checks.choice("algo", data["algo"], ALGORITHMS)
+        defaults = {
+            name: getattr(ALGORITHMS[algo], name) for name in ALGORITHMS[algo].declarations()
+        }
+        if unknown := data["options"].keys() - defaults.keys():
+            raise ValueError(f"it has the unknown option {min(unknown)}: upgrade jaxpg")
+        options = {name: migrations.EARLIER_BEHAVIOUR.get(name, x) for name, x in defaults.items()}
+        options |= data["options"]
+        return cls(**data | {"algo": algo, "options": options, "plan": Plan(**data["plan"])})
+
+    def difference(self, saved: "Record", unused: Iterable[str]) -> str | None:
+        """A setting in which `saved` trains differently, apart from the `unused` options."""
+
+        def settings(record: Record) -> dict[str, Any]:
+            env = "your own" if "env" in record.own else record.env
+            values = (record.env_params or {}).items()
+            return {
+                "algo": record.algo,
+                "env": env,
+                "own objects": record.own,
+                **record.options,
+            } | {
+                f"env_params.{name}": x["values"] if isinstance(x, dict) else x
+                for name, x in values
+            }
+
+        ours, theirs = settings(self), settings(saved)
+        for name, value in ours.items():
+            matters = name in theirs and name not in ("backend", *unused)
+            if matters and not np.array_equal(value, theirs[name]):
+                return f"{name} is {theirs[name]!r} there, and {value!r} here"
+        return None
 
     @property
     def preset(self) -> Preset:
@@ -114,9 +143,15 @@ class Record:
                 f"this run was made with your own {' and '.join(missing)}, which it does not "
                 f"store: use jaxpg.load(directory, {keywords})"
             )
-        options = self.options | {
-            "env_params": {name: _decoded(x) for name, x in (self.env_params or {}).items()} or None
-        }
-        if options["backend"] == "fused":  # so that a GPU's run opens anywhere
+        for name in *MEANING_OPTIONS, "normalize_observations":
+            if name in given and given[name] != self.options[name]:
+                raise ValueError(
+                    f"{name} cannot be changed from {self.options[name]!r}: the saved weights "
+                    "would mean something else"
+                )
+        options: dict[str, Any] = {name: Inherited(value) for name, value in self.options.items()}
+        if self.options["backend"] == "fused":  # so that a GPU's run opens anywhere
             options["backend"] = "auto"
+        if self.env_params:
+            options["env_params"] = {name: _decoded(x) for name, x in self.env_params.items()}
         return Preset(self.env, self.algo, options).build(**given)

@@ -1,11 +1,9 @@
 """The loop around training: metrics, checkpoints, callbacks and the reasons to stop."""
 
 import os
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import jax
@@ -13,7 +11,7 @@ import numpy as np
 
 from jaxpg import checks
 from jaxpg.algorithms.interface import Algorithm, State
-from jaxpg.runs import checkpoints, log, saving
+from jaxpg.runs import checkpoints, log, saving, signals
 from jaxpg.runs.chunks import Chunk, Stepper, compile_in_background
 from jaxpg.runs.directory import RunDirectory
 from jaxpg.runs.record import Plan, Record
@@ -24,27 +22,16 @@ CHECKPOINT_SECONDS = 5.0
 _MOST_SKIPPED = 20  # updates in a row
 
 
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM in a list, and deliver the first on leaving."""
-    received: list[int] = []
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    handlers = {x: signal.signal(x, lambda number, _: received.append(number)) for x in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if received:
-        signal.raise_signal(received[0])
-
-
 def _evaluation_points(total: int) -> Iterator[int]:
     """Every 5 updates, and later every tenth of the way so far."""
     updates = 0
     while (updates := updates + max(5, updates // 10)) < total:
         yield updates
+
+
+def _skipped_in_a_row(chunk: Chunk, before: int) -> int:
+    skipped = chunk.metrics["skipped"]
+    return before + len(skipped) if skipped.all() else int(skipped[::-1].argmin())
 
 
 def _not_finite(chunk: Chunk, streak: int) -> FloatingPointError:
@@ -65,6 +52,7 @@ class Trainer:
     def __init__(self, algo: Algorithm, example: State, plan: Plan) -> None:
         self.algo, self.example, self.plan = algo, example, plan
         self.stepper = Stepper(algo, example)
+        self.seconds = 0.0  # of training, earlier processes' included
         self._evaluator: Callable[[], Any] | None = None
 
     def start_compiling_evaluation(self) -> Callable[[], Any]:
@@ -85,7 +73,7 @@ class Trainer:
         """Train to the plan's end or target. `run` must be locked, and have its record."""
         total, target, first = self.plan.updates or 0, self.plan.target_return, int(state.updates)
         pauses = set() if target is None else set(_evaluation_points(total))
-        seconds, streak = log.rewind(run.metrics, first) if run else 0.0, 0
+        self.seconds, streak = log.rewind(run.metrics, first) if run else 0.0, 0
 
         def has_arrived() -> bool:
             return target is not None and self.mean_return(state) >= target
@@ -96,30 +84,32 @@ class Trainer:
                 run.write_checkpoint(checkpoints.to_arrays(state))
             return time.monotonic()
 
-        with _deferred_signals():
+        with signals.deferred():
             saved_at = checkpoint()
-        if first and has_arrived():
-            return state
+        arrived = first > 0 and has_arrived()
         self.stepper.wait_until_compiled()
-        with _deferred_signals() as signals:
-            for chunk in self.stepper.chunks(state, total, seconds, sorted(pauses)):
-                if run:
-                    log.append(run.metrics, chunk.metrics)
-                state, skipped = chunk.state, chunk.metrics["skipped"]
-                streak = streak + len(skipped) if skipped.all() else int(skipped[::-1].argmin())
-                try:
-                    for callback in callbacks:
-                        callback(chunk)
-                    if streak >= min(_MOST_SKIPPED, total):
-                        raise _not_finite(chunk, streak)
-                except BaseException:
-                    checkpoint()
-                    raise
-                if signals or (chunk.updates in pauses and has_arrived()):
-                    break
-                if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
-                    saved_at = checkpoint()
-            checkpoint()
+        # A signal's handler runs once the run is saved. If it returns, training goes on.
+        while not arrived and int(state.updates) < total:
+            with signals.deferred() as received:
+                for chunk in self.stepper.chunks(state, total, self.seconds, sorted(pauses)):
+                    if run:
+                        log.append(run.metrics, chunk.metrics)
+                    state, self.seconds = chunk.state, self.seconds + chunk.seconds
+                    streak = _skipped_in_a_row(chunk, streak)
+                    try:
+                        for callback in callbacks:
+                            callback(chunk)
+                        if streak >= min(_MOST_SKIPPED, total):
+                            raise _not_finite(chunk, streak)
+                    except BaseException:
+                        checkpoint()
+                        raise
+                    arrived = chunk.updates in pauses and has_arrived()
+                    if arrived or received:
+                        break
+                    if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                        saved_at = checkpoint()
+                saved_at = checkpoint()
         return state
 
 
@@ -152,6 +142,5 @@ def fit(
     with ExitStack() as stack:
         if run:
             stack.enter_context(run.locked())
-            saving.claim(run, record := Record.of(algo, plan), algo, state)
-            run.write_record(record)
+            run.write_record(saving.claim(run, Record.of(algo, plan), algo, state))
         return Trainer(algo, state, plan).train(state, run, [callback] if callback else [])

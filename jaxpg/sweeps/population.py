@@ -1,6 +1,5 @@
 """Trains the members of a sweep under `vmap`, in groups that fit memory, on every device."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
 from jaxpg.algorithms.interface import Algorithm, Metrics, State
+from jaxpg.algorithms.memory import size_in_bytes
 from jaxpg.compute import hardware
 from jaxpg.sweeps.grid import Grid, Setting
 
@@ -32,8 +32,7 @@ def _outcome(algo: Algorithm, seed: Array, updates: int, episodes: int) -> Outco
 
 
 def _member_bytes(algo: Algorithm, updates: int) -> int:
-    state = jax.tree.leaves(jax.eval_shape(algo.init, jax.random.key(0)))
-    state_bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in state)
+    state_bytes = size_in_bytes(jax.eval_shape(algo.init, jax.random.key(0)))
     # An update holds the old state, the new one and the gradient.
     return algo.batch_bytes + 3 * state_bytes + 4 * len(Metrics._fields) * updates
 

@@ -1,0 +1,23 @@
+"""What a run from an earlier release lacks, and what stands in for it.
+
+- A new option is listed in `EARLIER_BEHAVIOUR`, with the value that does what was done without it.
+- A new metric needs nothing: `log` leaves its cells empty in the rows that were written before.
+- A new field of the state needs nothing: `saving.restore` starts it as `init` does.
+- An array that changes its name or shape is converted in `upgraded_arrays`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+EARLIER_BEHAVIOUR: dict[str, Any] = {"scale_actions": False, "scale_observations": False}
+
+
+def upgraded_arrays(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A checkpoint's arrays as this release has them. Those that are so already are left alone."""
+    upgraded = dict(arrays)
+    for name, array in arrays.items():
+        # Format 1 has one count for all the features of an observation.
+        if name.startswith("observation_stats.") and name.endswith(".count"):
+            upgraded[name] = np.broadcast_to(array, arrays[name.replace("count", "mean")].shape)
+    return upgraded
