@@ -10,10 +10,8 @@ import jaxpg
 from benchmarks.commands import Sandbox, sandbox
 from benchmarks.harness import Report, in_process
 from benchmarks.solving import SOLVED
-from benchmarks.workloads import Workload, reinforce_solve_seconds
+from benchmarks.workloads import HEADLINE, Workload, reinforce_solve_seconds
 from jaxpg.runs import log
-
-_HEADLINE = Workload(256, updates=8)
 
 
 def _megabytes(workload: Workload) -> dict[str, float]:
@@ -33,17 +31,28 @@ def _throughput() -> list[dict[str, Any]]:
 
 
 def _command_line(box: Sandbox) -> dict[str, Any]:
-    """From a real run's own log, once its episodes are full length. Checkpoints are included."""
+    """From a real run's own log, once its episodes are full length. Checkpoints are included.
 
-    def plain() -> float:
-        return _HEADLINE.measure({"plain": _HEADLINE.plain()}, rounds=3)["plain"]["rate"]
+    The command takes two devices, so plain JAX is given one and two, and its better rate counts.
+    """
+
+    def plain() -> tuple[float, float]:
+        on_one = HEADLINE.measure({"plain": HEADLINE.plain()}, rounds=3)["plain"]["rate"]
+        return on_one, in_process("benchmarks.plain_on_two_devices")
 
     before = plain()
-    box.jaxpg_seconds("train", "--num-envs", 256, "--updates", 1500, "--out", "long")
+    box.jaxpg_seconds(
+        "train", "--num-envs", 256, "--updates", 1500, "--devices", 2, "--out", "long"
+    )
     metrics = log.read(box.folder / "long" / "metrics.csv")
     steps, seconds = (metrics[name][-1] - metrics[name][100] for name in ("env_steps", "seconds"))
-    ours, theirs = steps / seconds, (before + plain()) / 2
-    return {"jaxpg M steps/s": ours / 1e6, "plain M steps/s": theirs / 1e6, "ratio": ours / theirs}
+    ours, (one, two) = steps / seconds, map(statistics.mean, zip(before, plain(), strict=True))
+    return {
+        "jaxpg M steps/s": ours / 1e6,
+        "plain M steps/s, one device": one / 1e6,
+        "plain M steps/s, two devices": two / 1e6,
+        "ratio": ours / max(one, two),
+    }
 
 
 def _textbook(rate: float) -> list[dict[str, Any]]:
@@ -64,7 +73,7 @@ def _other_goals(box: Sandbox) -> dict[str, float]:
     algo = jaxpg.reinforce("CartPole-v1")
     keys = map(jax.random.key, range(64))
     scores = [algo.evaluate(algo.train(algo.init(key), 100)[0], key).mean() for key in keys]
-    ours = {"jaxpg": _HEADLINE.jaxpg()}
+    ours = {"jaxpg": HEADLINE.jaxpg()}
     short, full = (
         Workload(256, updates=8, trained=x).measure(ours)["jaxpg"] for x in (False, True)
     )
@@ -86,7 +95,7 @@ def main() -> None:
     report = Report(__doc__)
     report.start()
     report.table("Training on full-length episodes, from Python", rows := _throughput())
-    report.table("Memory of an update, 256 environments", [_megabytes(_HEADLINE)])
+    report.table("Memory of an update, 256 environments", [_megabytes(HEADLINE)])
     report.table("Time to solve", [reinforce_solve_seconds(*x) for x in ((64, 0.01), (32, 0.02))])
     with sandbox() as box:
         report.table("From the command line, 256 environments", [_command_line(box)])

@@ -38,7 +38,7 @@ def _bars(values: dict[str, float], x_label: str, title: str, name: str, form: s
 
 def _noise_to_signal(params: dict, options: dict) -> float:
     """The variance of one update's gradient, over the square of its mean."""
-    key, options = jax.random.key(1), {"num_envs": 16, "gamma": 1} | options
+    key, options = jax.random.key(1), {"num_envs": 16, "gamma": 1, "entropy_coef": 0} | options
     algo = jaxpg.reinforce("CartPole-v1", optimizer=optax.sgd(1.0), **options)
     state = algo.init(key, params)
     if algo.critic is not None:  # fitted to this policy first
@@ -57,7 +57,7 @@ def _noise_to_signal(params: dict, options: dict) -> float:
 
 
 def variance() -> None:
-    algo = jaxpg.reinforce("CartPole-v1")
+    algo = jaxpg.reinforce("CartPole-v1", entropy_coef=0)
     state, metrics = algo.train(algo.init(jax.random.key(0)), 6)
     title = f"CartPole at a return of {metrics.episode_return[-1]:.0f}, 16 episodes"
     ratios = {name: _noise_to_signal(state.params, x) for name, x in _ESTIMATORS.items()}
@@ -80,12 +80,12 @@ def self_play() -> None:
 def headline(results: Path) -> None:
     data = json.loads(results.read_text())
     python = data["Training on full-length episodes, from Python"][2]
+    command = data["From the command line, 256 environments"][0]
     rates = {
-        "jaxpg train (both cores)": data["From the command line, 256 environments"][0][
-            "jaxpg M steps/s"
-        ],
-        "jaxpg from Python": python["jaxpg M steps/s"],
-        "plain JAX": python["plain M steps/s"],
+        "jaxpg train, two devices": command["jaxpg M steps/s"],
+        "plain JAX, two devices": command["plain M steps/s, two devices"],
+        "jaxpg from Python, one device": python["jaxpg M steps/s"],
+        "plain JAX, one device": python["plain M steps/s"],
         "PyTorch, textbook": data["The textbook recipe in PyTorch"][0]["steps/s"] / 1e6,
     }
     title = "REINFORCE on CartPole, two CPU cores"

@@ -18,6 +18,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from jaxpg.runs.files import check_writable
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -93,6 +95,8 @@ class Report:
 
     def start(self) -> argparse.Namespace:
         self._arguments = self.parser.parse_args()
+        if self._arguments.json:
+            check_writable(self._arguments.json)
         self._data = {"machine": machine()}
         self._console.print(", ".join(f"{k} {v}" for k, v in self._data["machine"].items()))
         return self._arguments
@@ -105,4 +109,5 @@ class Report:
         self._console.print(f"\n{title}", table)
         self._data[title] = rows
         if self._arguments.json:
+            self._arguments.json.parent.mkdir(parents=True, exist_ok=True)
             self._arguments.json.write_text(json.dumps(self._data, indent=1, default=float))

@@ -1,4 +1,7 @@
-"""PPO beside rejax's, at identical settings, and each at its best for solving CartPole."""
+"""PPO beside rejax's, with the same options, and each at its best for solving CartPole.
+
+rejax is run as it comes. Its update differs from jaxpg's in ways that docs/benchmarks.md lists.
+"""
 
 import json
 from typing import Any
@@ -18,6 +21,7 @@ _SMALL = {
     "hidden": (64, 64),
     "learning_rate": 0.00075,
     "entropy_coef": 0.01,
+    "gae_lambda": 0.95,
 }
 _TARGETS = {"small (rejax's own)": _SMALL, "wide": _SMALL | {"num_envs": 1024}}
 _OTHER = _SMALL | {"rollout_steps": 24, "epochs": 3, "minibatches": 4}
@@ -29,7 +33,13 @@ _UNTUNED = {
     "A2C, CartPole, 64x64": _OTHER | _ONE_STEP | {"num_envs": 11},
     "A2C, Acrobot, 64x64": _OTHER | _ONE_STEP | {"env": "Acrobot-v1", "num_envs": 700},
 }
-_QUICK = {"env": "CartPole-v1", "gamma": 0.98, "gae_lambda": 1.0, "normalize_observations": True}
+_QUICK = {
+    "env": "CartPole-v1",
+    "gamma": 0.98,
+    "gae_lambda": 1.0,
+    "entropy_coef": 0,
+    "normalize_observations": True,
+}
 _VARIED = "num_envs", "rollout_steps", "hidden", "epochs", "minibatches", "learning_rate", "clip"
 # The best for either side in a search of both. Both try them all, and each keeps its quickest.
 _CANDIDATES = [
@@ -75,7 +85,7 @@ def _rejax(python: str, measure: str, updates: int, options: dict[str, Any]) -> 
 
 def _solve(values: tuple[Any, ...], python: str) -> dict[str, Any]:
     options = _QUICK | dict(zip(_VARIED, values, strict=True))
-    algo = jaxpg.ppo(**options, critic_learning_rate=0.1)  # rejax has one rate for both networks
+    algo = jaxpg.ppo(**options)
     ours = time_to_solve(algo.init, lambda state: algo.step(state)[0], algo.evaluate, patience=1)
     theirs = _rejax(python, "solve", 1, options)["seconds"]
     return {"settings": values, "jaxpg s": ours, "rejax s": theirs}
@@ -88,8 +98,8 @@ def main() -> None:
     python = report.start().python
     rows = [{"settings": name} | _same_settings(x, python) for name, x in _TARGETS.items()]
     split = _same_settings(_TARGETS["wide"], python, jax.make_mesh((2,), ("envs",)))
-    rows.append({"settings": "wide, jaxpg on two devices as its command line does"} | split)
-    report.table("Identical settings", rows)
+    rows.append({"settings": "wide, jaxpg on two devices and rejax on one"} | split)
+    report.table("The same options", rows)
     rows = [_solve(values, python) for values in _CANDIDATES]
     best = {side: min(row[side] for row in rows) for side in ("jaxpg s", "rejax s")}
     rows.append({"settings": "each side's best"} | best)

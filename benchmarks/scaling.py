@@ -16,7 +16,9 @@ from benchmarks.workloads import Workload
 def agents_solved(
     agents: int, num_envs: int, rate: float, updates: int, backend: str = "auto"
 ) -> dict[str, Any]:
-    algo = jaxpg.reinforce("CartPole-v1", num_envs=num_envs, learning_rate=rate, backend=backend)
+    algo = jaxpg.reinforce(
+        "CartPole-v1", num_envs=num_envs, learning_rate=rate, entropy_coef=0, backend=backend
+    )
     keys = jax.random.split(jax.random.key(0), agents)
     train = jax.jit(jax.vmap(lambda key: algo.train(algo.init(key), updates)[0]))
     result = race({"jaxpg": lambda: train(keys)}, rounds=1)["jaxpg"]

@@ -81,7 +81,8 @@ def _sweep() -> dict[str, Any]:
         return jax.jit(jax.vmap(member))(rates.repeat(seeds), keys)
 
     grid = {"learning_rate": rates}
-    ours = partial(jaxpg.sweep, "CartPole-v1", grid, seeds=seeds, updates=60, num_envs=24)
+    options = {"seeds": seeds, "updates": 60, "num_envs": 24, "entropy_coef": 0}
+    ours = partial(jaxpg.sweep, "CartPole-v1", grid, **options)
     return _row("sweep of 15 members, with compilation", timed(ours)[0], timed(plain)[0])
 
 
@@ -139,8 +140,10 @@ def main() -> None:
     arguments = report.start()
     if "reinforce" in arguments.parts:
         rows = [_reinforce(workload) for workload in _REINFORCE]
-        mean = statistics.geometric_mean(row["ratio"] for row in rows)
-        report.table("REINFORCE", [*rows, {"environment": "geometric mean", "ratio": mean}])
+        even = [row["ratio"] for row in rows if row["share in episodes"] > 0.95]
+        label = f"geometric mean of the {len(even)} with full-length episodes"
+        mean = {"environment": label, "ratio": statistics.geometric_mean(even)}
+        report.table("REINFORCE", [*rows, mean])
     if "calls" in arguments.parts:
         report.table("Other calls", [*_other_calls(), _sweep(), _game((13, 7)), _game((900, 333))])
     if "commands" in arguments.parts:

@@ -12,10 +12,12 @@ import jaxpg
 from benchmarks.baselines.plain import PlainReinforce
 from benchmarks.harness import race
 from benchmarks.solving import time_to_solve
+from jaxpg.envs import Task
 
 # So small that episodes keep their length while they are timed. Every step is still
 # differentiated, and the optimiser still runs.
 STILL = 1e-7
+AS_PLAIN = {"learning_rate": 0.01, "entropy_coef": 0}  # the settings that plain JAX has
 
 
 class Own(nn.Module):
@@ -37,14 +39,15 @@ def _policy_options(env: str, policy: str) -> dict[str, Any]:
     """`policy` is "own", or the built-in MLP's widths, like "64x64"."""
     if policy != "own":
         return {"hidden": tuple(map(int, policy.split("x")))}
-    task = jaxpg.envs.Task(env)
+    task = Task(env)
     return {"policy": Own(task.action_size, not task.discrete)}
 
 
 @cache
 def trained_params(env: str, policy: str) -> Any:
     """Weights after 150 updates, with which CartPole's episodes all last 500 steps."""
-    algo = jaxpg.reinforce(env, **_policy_options(env, "128" if policy == "own" else policy))
+    network = _policy_options(env, "128" if policy == "own" else policy)
+    algo = jaxpg.reinforce(env, **network, **AS_PLAIN)
     return jax.device_get(algo.train(algo.init(jax.random.key(0)), 150)[0].params)
 
 
@@ -63,11 +66,12 @@ class Workload:
     agents: int = 0  # under `vmap`, if any
 
     def jaxpg(self, **options: Any) -> jaxpg.Algorithm:
-        options |= _policy_options(self.env, self.policy)
-        return jaxpg.reinforce(self.env, num_envs=self.num_envs, learning_rate=STILL, **options)
+        options |= _policy_options(self.env, self.policy) | AS_PLAIN | {"learning_rate": STILL}
+        return jaxpg.reinforce(self.env, num_envs=self.num_envs, **options)
 
-    def plain(self) -> PlainReinforce:
-        return PlainReinforce(self.env, self.jaxpg(backend="xla").policy, self.num_envs, STILL)
+    def plain(self, mesh: Any = None) -> PlainReinforce:
+        policy = self.jaxpg(backend="xla").policy
+        return PlainReinforce(self.env, policy, self.num_envs, STILL, mesh=mesh)
 
     def start(self, algo: Any) -> Any:
         params = trained_params(self.env, self.policy) if self.trained else None
@@ -109,9 +113,12 @@ class Workload:
     def compare(self, rounds: int = 5) -> dict[str, Any]:
         """One row of a table."""
         ours, plain = self.measure({"jaxpg": self.jaxpg(), "plain": self.plain()}, rounds).values()
+        scanned = self.num_envs * max(self.agents, 1) * Task(self.env).limit
         return {
             "policy": self.policy,
             "envs": self.num_envs,
+            # Plain JAX has no early exit, so the rest of what it computes is padding.
+            "share in episodes": plain["rate"] * plain["seconds"] / scanned,
             "jaxpg M steps/s": ours["rate"] / 1e6,
             "plain M steps/s": plain["rate"] / 1e6,
             "ratio": ours["rate"] / plain["rate"],
@@ -120,11 +127,18 @@ class Workload:
         }
 
 
+HEADLINE = Workload(256, updates=8)
+
+
 def reinforce_solve_seconds(
     num_envs: int, learning_rate: float, backend: str = "auto"
 ) -> dict[str, Any]:
     ours = jaxpg.reinforce(
-        "CartPole-v1", num_envs=num_envs, learning_rate=learning_rate, backend=backend
+        "CartPole-v1",
+        num_envs=num_envs,
+        learning_rate=learning_rate,
+        entropy_coef=0,
+        backend=backend,
     )
     plain = PlainReinforce("CartPole-v1", ours.policy, num_envs, learning_rate)
     return {"envs": num_envs, "learning rate": learning_rate} | {

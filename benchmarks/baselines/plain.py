@@ -1,6 +1,7 @@
 """REINFORCE as it is usually written in JAX: `vmap(env.step)` in a `scan`, then autodiff.
 
-It has jaxpg's default estimator and optimiser, and takes the same Flax modules.
+It has jaxpg's estimator and optimiser, and takes the same Flax modules. With a mesh, each device
+plays and differentiates its share of the environments, as in jaxpg.
 """
 
 from functools import partial
@@ -27,10 +28,17 @@ class Metrics(NamedTuple):
 
 class PlainReinforce:
     def __init__(
-        self, env: str, policy: Any, num_envs: int, learning_rate: float = 0.01, gamma: float = 0.99
+        self,
+        env: str,
+        policy: Any,
+        num_envs: int,
+        learning_rate: float = 0.01,
+        gamma: float = 0.99,
+        mesh: Any = None,
     ) -> None:
         self.env, self.env_params = gymnax.make(env)
         self.policy, self.num_envs, self.gamma = policy, num_envs, gamma
+        self.mesh = mesh
         self.optimizer = optax.adam(learning_rate)
 
     @partial(jax.jit, static_argnums=0)
@@ -76,25 +84,39 @@ class PlainReinforce:
 
     @partial(jax.jit, static_argnums=0)
     def step(self, state: State) -> tuple[State, Metrics]:
-        key, rollout_key = jax.random.split(state.key)
-        observations, actions, rewards, mask = self._rollout(
-            state.params, rollout_key, self.num_envs
+        if self.mesh is None:
+            return self._step(state, None)
+        step, whole = partial(self._step, axis=self.mesh.axis_names), jax.P()
+        mapped = jax.shard_map(
+            step, mesh=self.mesh, in_specs=whole, out_specs=whole, check_vma=False
         )
+        return mapped(state)
+
+    def _step(self, state: State, axis: Any) -> tuple[State, Metrics]:
+        def total(tree: Any) -> Any:
+            return lax.psum(tree, axis) if axis else tree
+
+        key, rollout_key = jax.random.split(state.key)
+        if axis:
+            rollout_key = jax.random.fold_in(rollout_key, lax.axis_index(axis))
+        num_envs = self.num_envs // total(1)
+        observations, actions, rewards, mask = self._rollout(state.params, rollout_key, num_envs)
 
         def discount(later: jax.Array, reward: jax.Array) -> tuple[jax.Array, jax.Array]:
             return (reward + self.gamma * later,) * 2
 
-        to_go = lax.scan(discount, jnp.zeros(self.num_envs), rewards, reverse=True)[1]
-        others = jnp.maximum(mask.sum(1, keepdims=True) - 1, 1)
-        weights = mask * (to_go - (to_go.sum(1, keepdims=True) - to_go) / others)
+        to_go = lax.scan(discount, jnp.zeros(num_envs), rewards, reverse=True)[1]
+        others = jnp.maximum(total(mask.sum(1, keepdims=True)) - 1, 1)
+        weights = mask * (to_go - (total(to_go.sum(1, keepdims=True)) - to_go) / others)
 
         def loss(params: Any) -> jax.Array:
             outputs = jax.vmap(jax.vmap(partial(self.policy.apply, params)))(observations)
             return -(weights * self._log_prob(outputs, actions)).sum() / self.num_envs
 
-        updates, opt_state = self.optimizer.update(jax.grad(loss)(state.params), state.opt_state)
+        gradient = total(jax.grad(loss)(state.params))
+        updates, opt_state = self.optimizer.update(gradient, state.opt_state)
         state = State(optax.apply_updates(state.params, updates), opt_state, key)
-        return state, Metrics(rewards.sum(0).mean(), mask.sum())
+        return state, total(Metrics(rewards.sum() / self.num_envs, mask.sum()))
 
     @partial(jax.jit, static_argnums=(0, 2))
     def train(self, state: State, num_updates: int) -> tuple[State, Metrics]:
