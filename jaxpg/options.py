@@ -139,9 +139,10 @@ class Options:
         }
 
     def refuse(self, unused: Mapping[str, str]) -> None:
-        """Raise if any of these options, which come with reasons, was given in vain."""
+        """Raise if any of these options, which come with reasons, was given and not turned off."""
         for name, reason in unused.items():
-            if name in self.given and getattr(self, name) is not None:
+            value = getattr(self, name)
+            if name in self.given and value is not None and value is not False:
                 raise ValueError(f"{name} has no effect {reason}")
 
 

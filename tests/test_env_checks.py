@@ -1,5 +1,7 @@
 """Environments that would train wrongly, or fail obscurely, are refused with the cause."""
 
+from functools import partial
+
 import gymnasium
 import gymnax
 import jax
@@ -85,12 +87,14 @@ class Changing(GymnaxWrapper):
 def test_a_wrapper_that_forgets_the_final_observation_is_refused(change, limit):
     env = wrappers.LogWrapper(Changing(CARTPOLE, change))
 
-    def build(name, gravity):
-        getattr(jaxpg, name)(env, env_params={"gravity": gravity, "max_steps_in_episode": limit})
+    def update(name, gravity):
+        physics = {"gravity": gravity, "max_steps_in_episode": limit}
+        algo = getattr(jaxpg, name)(env, env_params=physics)
+        return algo.step(algo.init(KEY))
 
-    build("reinforce", 9.8)  # which never bootstraps
+    jax.eval_shape(partial(update, "reinforce"), 9.8)  # which never bootstraps
     with pytest.raises(ValueError, match="final_observation"):
-        jax.vmap(lambda gravity: build("a2c", gravity))(jnp.ones(2))
+        jax.eval_shape(partial(update, "a2c"), 9.8)
 
 
 def test_a_segment_refuses_such_a_wrapper_too():

@@ -10,6 +10,7 @@ from jaxpg.runs import log
 
 UPDATES = np.arange(1, 6)
 COLUMNS = {name: UPDATES + 10 * i for i, name in enumerate(log.FORMATS)} | {
+    "env_steps": 1000 + UPDATES,
     "seconds": UPDATES / 4,
     "episode_return": np.array([np.nan, 1.5, 2.5, -1e-9, np.inf]),
 }
@@ -25,14 +26,15 @@ FORMS = {
     "no final newline": str.rstrip,
     "a torn line": lambda text: text + "1",
     "zeros after a power cut": lambda text: text + "\0" * 9,
-    "empty rows": lambda text: text.replace("\n", "\n\n,,,,,,,,\n"),
-    "capitals and spaces": lambda text: text.upper().replace(",", ", "),
+    "empty rows": lambda text: text.replace("\n", "\n\n  \n,,,,,,,,\n"),
+    "capitals and spaces": lambda text: text.upper().replace(",", ", ").replace("_", " "),
     "newest first": through_pandas(lambda table: table[::-1]),
     "reordered": through_pandas(lambda table: table.iloc[:, ::-1]),
     "floats": through_pandas(lambda table: table.astype(float)),
     "an index": through_pandas(index=True),
     "quotes": through_pandas(quoting=1),
     "semicolons": through_pandas(sep=";", decimal=","),
+    "grouped digits": lambda text: FORMS["semicolons"](text).replace(";100", ";1.00"),
     "tabs": through_pandas(sep="\t"),
 }
 

@@ -70,8 +70,6 @@ class Agent:
         self.task, self.runs_on = Task(options.env, options.env_params), runs_on
         self.options = options = options.completed(self.task.discrete)
         self._split_batch()
-        if runs_on:
-            self.task.check_final_observation()
         self.unused = _unused_options(options, self.task, has_critic)
         options.refuse(self.unused)
         self.policy, self.param_shapes = networks.build_policy(options, self.task)

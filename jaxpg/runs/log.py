@@ -16,7 +16,7 @@ import numpy as np
 from jaxpg.runs.files import replace_whole
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 Columns = Mapping[str, np.ndarray]
 
@@ -42,6 +42,13 @@ def _unreadable(path: Path, cause: object) -> ValueError:
     return ValueError(f"cannot read {path}: {cause}. It is unchanged: mend it, or move it away")
 
 
+def _with_decimal_points(column: "Series") -> "Series":
+    """From decimal commas, beside which a point in a whole number only groups its digits."""
+    if FORMATS[column.name] == "%d":
+        column = column.str.replace(".", "")
+    return column.str.replace(",", ".")
+
+
 def _cells(path: Path) -> "DataFrame":
     """Every whole row as text, by line number: jaxpg's columns, in order, and then any others."""
     import pandas as pd
@@ -51,7 +58,8 @@ def _cells(path: Path) -> "DataFrame":
         text = _HEADER + "\n"
     header, _, _ = text.partition("\n")
     separator = max(_SEPARATORS, key=header.count)
-    names = [name.strip().lower() for name in next(csv.reader([header], delimiter=separator), [])]
+    titles = next(csv.reader([header], delimiter=separator), [])
+    names = ["_".join(title.lower().split()) for title in titles]
     if "update" not in names:
         raise _unreadable(path, "its first line names no column update")
     whole, _, last = text.rpartition("\n")
@@ -70,13 +78,13 @@ def _cells(path: Path) -> "DataFrame":
     except ValueError as error:
         raise _unreadable(path, str(error).strip()) from error
 
-    titles, table = table.iloc[0], table.iloc[1:].set_axis(table.index[1:] + 1)
-    table = table[(table != "").any(axis=1)]
+    table = table.iloc[1:].set_axis(table.index[1:] + 1)
+    table = table.loc[["".join(row).strip() != "" for row in table.to_numpy().tolist()]]
     ours = {name: names.index(name) for name in FORMATS if name in names}
     known = table[list(ours.values())].set_axis(list(ours), axis=1)
-    if separator != ",":
-        known = known.map(lambda cell: cell.replace(",", "."))  # a decimal comma
-    others = table.drop(columns=list(ours.values())).rename(columns=titles)
+    if separator != "," and known.map(lambda cell: "," in cell).any(axis=None):
+        known = known.apply(_with_decimal_points)
+    others = table.drop(columns=list(ours.values())).rename(columns=dict(enumerate(titles)))
     return pd.concat([known.reindex(columns=list(FORMATS), fill_value=""), others], axis=1)
 
 
@@ -106,7 +114,9 @@ def rewind(path: Path, updates: int) -> float:
     order = numbers.argsort(kind="stable")
     kept = cells.iloc[order[numbers[order] <= updates]]
     seconds = np.nanmax(_numbers(path, kept, "seconds"), initial=0)
-    replace_whole(path, kept.to_csv(index=False, lineterminator="\n").encode(_ENCODING, _ERRORS))
+    content = kept.to_csv(index=False, lineterminator="\n").encode(_ENCODING, _ERRORS)
+    if not path.exists() or path.read_bytes() != content:
+        replace_whole(path, content)
     return float(seconds)
 
 

@@ -113,16 +113,10 @@ class Record:
 
         def settings(record: Record) -> dict[str, Any]:
             env = "your own" if "env" in record.own else record.env
-            values = (record.env_params or {}).items()
-            return {
-                "algo": record.algo,
-                "env": env,
-                "own objects": record.own,
-                **record.options,
-            } | {
-                f"env_params.{name}": x["values"] if isinstance(x, dict) else x
-                for name, x in values
-            }
+            found = {"algo": record.algo, "env": env, "own objects": record.own} | record.options
+            for name, value in (record.env_params or {}).items():
+                found[f"env_params.{name}"] = value["values"] if isinstance(value, dict) else value
+            return found
 
         ours, theirs = settings(self), settings(saved)
         for name, value in ours.items():
@@ -143,8 +137,9 @@ class Record:
                 f"this run was made with your own {' and '.join(missing)}, which it does not "
                 f"store: use jaxpg.load(directory, {keywords})"
             )
-        for name in *MEANING_OPTIONS, "normalize_observations":
-            if name in given and given[name] != self.options[name]:
+        declared = ALGORITHMS[self.algo].declarations()
+        for name in given.keys() & {*MEANING_OPTIONS, "normalize_observations"}:
+            if declared[name].check(name, given[name]) != self.options[name]:
                 raise ValueError(
                     f"{name} cannot be changed from {self.options[name]!r}: the saved weights "
                     "would mean something else"
