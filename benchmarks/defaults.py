@@ -41,7 +41,7 @@ def _changes(algo: jaxpg.Algorithm, updates: int, seeds: int) -> list[Change]:
 
 def _row(env: str) -> dict[str, Any]:
     is_picture = Task(env).shapes[0].ndim == 3  # and so many times slower
-    updates, seeds = (100, 1) if is_picture else (300, 3)
+    updates, seeds = (100, 1) if is_picture else (500, 3)
     results = {name: _changes(getattr(jaxpg, name)(env), updates, seeds) for name in ALGORITHMS}
     gains = {name: [x.in_standard_errors for x in each] for name, each in results.items()}
     flat = [name for name in gains if statistics.median(gains[name]) < _CLEAR]

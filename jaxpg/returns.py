@@ -77,15 +77,23 @@ def less_leave_one_out(values: Steps, mask: Mask, axis_name: AxisName = None) ->
 
 
 def standardize(
-    values: Steps, mask: Mask, *, per_episode: bool = False, axis_name: AxisName = None
+    values: Steps,
+    mask: Mask,
+    *,
+    per_episode: bool = False,
+    least_deviation: ArrayLike = 0.0,
+    axis_name: AxisName = None,
 ) -> Steps:
-    """Zero mean and unit sample deviation, over the batch or within each episode."""
+    """Zero mean and unit sample deviation, over the batch or within each episode.
+
+    A deviation below `least_deviation` counts as that much.
+    """
     axis, axis_name = (0, None) if per_episode else (None, axis_name)
     centred, count = _centred(values, mask, axis, axis_name)
     squares = global_sum((centred**2).sum(axis, keepdims=True), axis_name)
     # The floor keeps the square root's derivative finite.
     deviation = jnp.sqrt(jnp.maximum(squares / jnp.maximum(count - 1, 1), 1e-30))
-    return centred / (deviation + 1e-8)
+    return centred / (jnp.maximum(deviation, least_deviation) + 1e-8)
 
 
 def weights(

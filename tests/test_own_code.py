@@ -192,6 +192,19 @@ def test_keys_in_the_state_train_save_and_resume(name, wrap, tmp_path):
     assert_same_state(algo.step(loaded)[0], algo.step(half)[0])
 
 
+def test_a_state_that_starts_with_a_legacy_key_can_keep_the_steps_key():
+    class Legacy(Keyed):
+        def reset_env(self, key, params):
+            return jnp.ones(1), ProbeState(0, jax.random.PRNGKey(0))
+
+        def step_env(self, key, state, action, params):
+            reward = jax.random.uniform(state.seen) * (state.time > 0)
+            return jnp.ones(1), ProbeState(state.time + 1, key), reward, False, {}
+
+    algo = jaxpg.a2c(Legacy(), hidden=(4,))
+    assert algo.step(algo.init(KEY))[1].episode_return == pytest.approx(1, abs=0.05)
+
+
 def test_keys_in_the_state_go_through_a_sweep():
     result = jaxpg.sweep(Keyed(), algo="a2c", seeds=2, updates=1, hidden=(4,), **SMALL["ppo"])
     algo, state = result.take(result.best)

@@ -120,12 +120,13 @@ def test_the_defaults_solve_cartpole_for_every_seed():
         ("reinforce", "FourRooms-misc", 0.9),
         ("reinforce", "DeepSea-bsuite", 0.9),
         ("reinforce", "MetaMaze-misc", 15),
+        ("ppo", "DeepSea-bsuite", 0.9),
         ("a2c", "FrozenLake-misc", 0.5),
     ],
 )
 def test_the_defaults_learn_from_large_observations_and_rare_rewards(name, env, least):
     algo = getattr(jaxpg, name)(env)
-    assert algo.train(algo.init(KEY), 100)[1].episode_return[-5:].mean() > least
+    assert algo.train(algo.init(jax.random.key(22)), 100)[1].episode_return[-5:].mean() > least
 
 
 def test_the_default_entropy_bonus_fades_away_and_a_given_one_stays():

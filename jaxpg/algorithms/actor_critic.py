@@ -90,7 +90,10 @@ def collect(agent: Agent, options: A2COptions, state: State, key: Array) -> tupl
     )
     targets = advantages + values
     if options.normalize_advantages:
-        advantages = returns.standardize(advantages, mask, axis_name=agent.axis_name)
+        least = agent.least_advantage_deviation(state)
+        advantages = returns.standardize(
+            advantages, mask, least_deviation=least, axis_name=agent.axis_name
+        )
     entropy = jax.vmap(jax.vmap(lambda played: played.entropy()))(trajectory.distribution).sum()
     totals = Totals(*ended, jnp.int32(mask.size), entropy)
     return state, Batch(trajectory, advantages, targets, totals)

@@ -23,6 +23,8 @@ from jaxpg.rollout import Trajectory
 # Adam's first steps are full-sized however weak the evidence, and can settle a policy before it has
 # met a rare reward. A bonus that stayed would outweigh small rewards for good.
 _FADING_ENTROPY_COEF = optax.linear_schedule(0.05, 0.0, 100)
+# Scaled up, the smallest cost would outweigh that bonus. So at first, advantages are not.
+_FADING_LEAST_DEVIATION = optax.linear_schedule(1.0, 0.0, 10)
 
 
 class Totals(NamedTuple):
@@ -142,6 +144,9 @@ class Agent:
         if self.options.entropy_coef is None:
             return _FADING_ENTROPY_COEF(state.updates)
         return self.options.entropy_coef
+
+    def least_advantage_deviation(self, state: State) -> Any:
+        return _FADING_LEAST_DEVIATION(state.updates) if self.options.entropy_coef is None else 0.0
 
     def seeing(self, network: Any, state: State) -> policies.Network:
         """`network` behind the state's observation statistics, if it keeps any."""

@@ -4,8 +4,8 @@ import copy
 import dataclasses
 import math
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -109,7 +109,7 @@ class Task:
             and not {"step", "reset"} & vars(self.env).keys()
         )
         with _explained(self.env, self.params):
-            self.shapes = self._find_shapes()
+            self.shapes = self._find_shapes_with_either_kind_of_key()
         trials.refuse_inherited_limit(self)
 
     def with_params(self, params: Any) -> "Task":
@@ -160,6 +160,17 @@ class Task:
                 "raise max_steps_in_episode in env_params"
             )
         return horizon
+
+    def _find_shapes_with_either_kind_of_key(self) -> tuple[PyTree, PyTree]:
+        """An environment that keeps legacy keys in its state cannot mix typed ones with them."""
+        self._as_env_key: Callable[[Array], Array] = lambda key: key
+        try:
+            return self._find_shapes()
+        except (TypeError, ValueError):
+            self._as_env_key = jax.random.key_data
+            with suppress(TypeError, ValueError):
+                return self._find_shapes()
+            raise
 
     def _find_shapes(self) -> tuple[PyTree, PyTree]:
         """The (observation, state) shapes, in dtypes that hold both a reset and a step."""
@@ -265,11 +276,12 @@ class Task:
         return action.astype(jax.dtypes.canonicalize_dtype(space.dtype))
 
     def _reset(self, key: Array) -> tuple[PyTree, PyTree]:
-        return tuple((self.env.reset_env if self._is_plain else self.env.reset)(key, self.params))
+        reset = self.env.reset_env if self._is_plain else self.env.reset
+        return tuple(reset(self._as_env_key(key), self.params))
 
     def raw_step(self, key: Array, state: PyTree, action: Array) -> Outcome:
         """One transition, in whatever dtypes the environment gives."""
-        arguments = key, state, self.to_env(action), self.params
+        arguments = self._as_env_key(key), state, self.to_env(action), self.params
         if self._is_plain:
             observation, state, reward, terminated, _ = self.env.step_env(*arguments)
             truncated = self.env.is_truncated(state, self.params)
