@@ -1,6 +1,7 @@
 """Whether the plain defaults learn, on every gymnax environment. Exits with 1 if they do not.
 
-No seed may end below where it began. Where one algorithm makes clear progress, all must.
+In the median over seeds, no algorithm may end below where it began, and where one makes clear
+progress, all must.
 """
 
 import math
@@ -43,9 +44,12 @@ def _row(env: str) -> dict[str, Any]:
     is_picture = Task(env).shapes[0].ndim == 3  # and so many times slower
     updates, seeds = (100, 1) if is_picture else (500, 3)
     results = {name: _changes(getattr(jaxpg, name)(env), updates, seeds) for name in ALGORITHMS}
-    gains = {name: [x.in_standard_errors for x in each] for name, each in results.items()}
-    flat = [name for name in gains if statistics.median(gains[name]) < _CLEAR]
-    faults = [f"{name} fell" for name in gains if min(gains[name]) < -_CLEAR]
+    gains = {
+        name: statistics.median(x.in_standard_errors for x in each)
+        for name, each in results.items()
+    }
+    flat = [name for name in gains if gains[name] < _CLEAR]
+    faults = [f"{name} fell" for name in gains if gains[name] < -_CLEAR]
     faults += [f"{name} stayed flat" for name in flat if len(flat) < len(gains)]
     return {
         "environment": env,

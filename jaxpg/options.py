@@ -21,7 +21,13 @@ NORMALIZATIONS = ("none", "batch", "episode")
 # These shape the built-in network and the default optimiser, and no others.
 MLP_OPTIONS = ("hidden", "activation", "weight_init", "scale_observations")
 GAUSSIAN_OPTIONS = ("initial_std", "scale_actions")
-OPTIMIZER_OPTIONS = ("learning_rate", "critic_learning_rate", "decay_updates", "max_grad_norm")
+OPTIMIZER_OPTIONS = (
+    "learning_rate",
+    "critic_learning_rate",
+    "adam_epsilon",
+    "decay_updates",
+    "max_grad_norm",
+)
 # The same weights give other actions if one of these changes.
 MEANING_OPTIONS = ("activation", "scale_actions", "scale_observations")
 
@@ -85,13 +91,14 @@ class Options:
     critic_learning_rate: float | None = _real(
         None, checks.non_negative, "The critic's step size, if not the policy's."
     )
+    adam_epsilon: float = _real(1e-8, checks.positive, "Gradients below this take shorter steps.")
     decay_updates: int | None = _option(
         None, checks.count, "Updates over which step sizes fall linearly to a twentieth."
     )
     max_grad_norm: float | None = _real(None, checks.positive, "Clip gradients to this norm.")
     gamma: float = _real(0.99, checks.fraction, "Discount, from 0 to 1.")
     entropy_coef: float | None = _real(
-        None, checks.real, "Weight of the entropy bonus. Without one, it fades from 0.05 to 0."
+        None, checks.real, "Weight of the entropy bonus. Without one, it fades from 0.04 to 0."
     )
     normalize_observations: bool = _option(
         False, checks.flag, "Standardise observations by their running mean and deviation."
@@ -173,8 +180,9 @@ class A2COptions(Options):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PPOOptions(A2COptions):
     critic_learning_rate: float | None = None
+    adam_epsilon: float = 1e-5  # or, once a task is solved, noise takes full steps and can undo it
     rollout_steps: int = 32
-    gae_lambda: float = 0.95
+    gae_lambda: float = 0.98
     epochs: int = _option(4, checks.count, "Passes over each batch.")
     minibatches: int = _option(4, checks.count, "Gradient steps per pass.")
     clip: float = _real(0.2, checks.positive, "How far the probability ratio may move from 1.")

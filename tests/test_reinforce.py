@@ -137,7 +137,7 @@ def test_the_default_entropy_bonus_fades_away_and_a_given_one_stays():
         return jax.vmap(lambda n: algo.step(first.replace(updates=n))[1].grad_norm)(updates)
 
     updates = jnp.array([0, 50, 100, 999])
-    shares = pull(updates) / pull(updates, entropy_coef=0.05)
+    shares = pull(updates) / pull(updates, entropy_coef=0.04)
     np.testing.assert_allclose(shares, [1, 0.5, 0, 0], atol=1e-5)
     assert not pull(updates, optimizer=optax.sgd(1.0)).any()
 

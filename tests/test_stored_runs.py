@@ -36,6 +36,7 @@ def test_the_first_format_opens_with_its_statistics_and_trains_on(tmp_path):
     expected = json.loads((run / "expected.json").read_text())
     algo, state = jaxpg.load(run)
     assert (algo.name, state.updates, int(state.env_steps)) == ("ppo", 40, expected["env_steps"])
+    assert (algo.options.adam_epsilon, algo.options.entropy_coef) == (1e-8, 0)
     found = algo.distribution(state, np.array(expected["observation"])).probs()
     np.testing.assert_allclose(found, expected["probs"], rtol=1e-4)
     np.testing.assert_array_equal(state.observation_stats[0].count, [expected["env_steps"]] * 4)
@@ -85,10 +86,10 @@ def test_every_option_that_the_first_format_lacks_has_its_earlier_behaviour():
         assert added <= migrations.EARLIER_BEHAVIOUR.keys()
 
 
-def test_a_script_continues_its_old_run_where_new_options_make_no_difference(tmp_path):
+def test_a_script_continues_its_old_run_despite_new_options_and_another_backend(tmp_path):
     run = copy_of("format-1", tmp_path)
     edit_record(run, lambda record: record["options"].update(backend="fused"))
-    options = {"hidden": (6,), "learning_rate": 0.01, "decay_updates": 80, "entropy_coef": 0}
+    options = {"hidden": (6,), "learning_rate": 0.01, "decay_updates": 80, "gae_lambda": 0.95}
     algo = jaxpg.ppo(
         "CartPole-v1", num_envs=8, normalize_observations=True, scale_rewards=True, **options
     )

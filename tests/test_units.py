@@ -25,7 +25,7 @@ def test_learning_is_the_same_in_any_box(name):
             return -abs((action[0] - low) / (high - low) - 0.65)
 
         algo = getattr(jaxpg, name)(bandit(reward, spaces.Box(low, high, (1,))), hidden=(8,))
-        state, _ = algo.train(algo.init(KEY), 150)
+        state, _ = algo.train(algo.init(KEY), 400)
         return (algo.act(state, KEY, [1.0], greedy=True)[0] - low) / (high - low)
 
     bounds = jnp.array([[-1, 15, -2000, 0], [1, 30, 2000, 1e-3]])

@@ -22,7 +22,7 @@ from jaxpg.rollout import Trajectory
 
 # Adam's first steps are full-sized however weak the evidence, and can settle a policy before it has
 # met a rare reward. A bonus that stayed would outweigh small rewards for good.
-_FADING_ENTROPY_COEF = optax.linear_schedule(0.05, 0.0, 100)
+_FADING_ENTROPY_COEF = optax.linear_schedule(0.04, 0.0, 100)
 # Scaled up, the smallest cost would outweigh that bonus. So at first, advantages are not.
 _FADING_LEAST_DEVIATION = optax.linear_schedule(1.0, 0.0, 10)
 
@@ -46,7 +46,7 @@ def _adam(options: Options, learning_rate: Any, steps_per_update: int) -> Any:
             return learning_rate * decay(step)
 
     # Far too small to change an update, `eps_root` keeps meta-gradients finite at dead units.
-    adam = optax.adam(rate, eps_root=1e-30)
+    adam = optax.adam(rate, eps=options.adam_epsilon, eps_root=1e-30)
     if options.max_grad_norm is not None:
         adam = optax.chain(optax.clip_by_global_norm(options.max_grad_norm), adam)
     return optax.flatten(adam)  # one vector compiles and runs faster than many small arrays

@@ -10,7 +10,11 @@ from typing import Any
 
 import numpy as np
 
-EARLIER_BEHAVIOUR: dict[str, Any] = {"scale_actions": False, "scale_observations": False}
+EARLIER_BEHAVIOUR: dict[str, Any] = {
+    "adam_epsilon": 1e-8,
+    "scale_actions": False,
+    "scale_observations": False,
+}
 
 
 def upgraded_arrays(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

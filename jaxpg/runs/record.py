@@ -74,6 +74,7 @@ class Record:
     own: list[str]  # the keywords whose objects cannot be stored
     plan: Plan
     versions: dict[str, str] = field(default_factory=_versions)
+    newer_options: frozenset[str] = frozenset()  # those that its release did not have; not stored
 
     @classmethod
     def of(cls, algo: "Algorithm", plan: Plan, env_name: str | None = None) -> "Record":
@@ -91,7 +92,9 @@ class Record:
         return cls(algo.name, name, options, env_params, ["env", *own], plan)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=2) + "\n"
+        data = {"format": FORMAT} | dataclasses.asdict(self)
+        del data["newer_options"]
+        return json.dumps(data, indent=2) + "\n"
 
     @classmethod
     def from_json(cls, text: bytes) -> "Record":
@@ -106,7 +109,9 @@ class Record:
             raise ValueError(f"it has the unknown option {min(unknown)}: upgrade jaxpg")
         options = {name: migrations.EARLIER_BEHAVIOUR.get(name, x) for name, x in defaults.items()}
         options |= data["options"]
-        return cls(**data | {"algo": algo, "options": options, "plan": Plan(**data["plan"])})
+        newer = frozenset(options.keys() - data["options"].keys())
+        data |= {"algo": algo, "options": options, "plan": Plan(**data["plan"])}
+        return cls(**data, newer_options=newer)
 
     def difference(self, saved: "Record", unused: Iterable[str]) -> str | None:
         """A setting in which `saved` trains differently, apart from the `unused` options."""
@@ -114,13 +119,14 @@ class Record:
         def settings(record: Record) -> dict[str, Any]:
             env = "your own" if "env" in record.own else record.env
             found = {"algo": record.algo, "env": env, "own objects": record.own} | record.options
+            found["entropy_coef"] = found["entropy_coef"] or 0.0  # where the fading bonus ends
             for name, value in (record.env_params or {}).items():
                 found[f"env_params.{name}"] = value["values"] if isinstance(value, dict) else value
             return found
 
         ours, theirs = settings(self), settings(saved)
         for name, value in ours.items():
-            matters = name in theirs and name not in ("backend", *unused)
+            matters = name in theirs and name not in ("backend", *unused, *saved.newer_options)
             if matters and not np.array_equal(value, theirs[name]):
                 return f"{name} is {theirs[name]!r} there, and {value!r} here"
         return None
