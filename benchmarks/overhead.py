@@ -31,7 +31,7 @@ def _row(num_envs: int) -> dict[str, Any]:
             tempfile.TemporaryDirectory() as folder,
             progress.display("update", 0, updates) as show,
         ):
-            trainer.train(state, RunDirectory(folder), [progress.Meter(show, 0, 0)])
+            trainer.train(state, RunDirectory(folder), [progress.Meter(show, 0)])
         memory.append(psutil.Process().memory_info().rss / 1e6)
 
     pairs = [(timed(lambda: bare(state))[0], timed(with_everything)[0]) for _ in range(4)]
