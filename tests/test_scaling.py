@@ -96,11 +96,14 @@ def test_memory_holds_trajectories_and_no_activations():
     assert compiled.memory_analysis().temp_size_in_bytes < 2.4e9
 
 
-@pytest.mark.parametrize("name", ["reinforce", "a2c"])
-def test_a_meta_gradient_equals_a_finite_difference(name):
+# Few steps, so that no drawn action differs between the two sides of the difference.
+@pytest.mark.parametrize(("name", "batch"), [("reinforce", {}), ("a2c", {"rollout_steps": 4})])
+def test_a_meta_gradient_equals_a_finite_difference(name, batch):
     def preference(rate):
         env = bandit(lambda action: 1.0 * action, limit=2)
-        algo = getattr(jaxpg, name)(env, num_envs=4, hidden=(5,), optimizer=optax.sgd(rate))
+        algo = getattr(jaxpg, name)(
+            env, num_envs=4, hidden=(5,), optimizer=optax.sgd(rate), **batch
+        )
         state, _ = algo.train(algo.init(KEY), 3)
         return algo.distribution(state, jnp.ones(1)).log_prob(1)
 
