@@ -18,7 +18,7 @@ from benchmarks.harness import Report
 from jaxpg.envs import Task
 from jaxpg.options import ALGORITHMS
 
-_FIRST_SEED = 1000  # tuning used seeds below 100
+_FIRST_SEED = 1000
 _EPISODES = 1000
 _CLEAR = 4  # standard errors
 
