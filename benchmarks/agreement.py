@@ -1,4 +1,4 @@
-"""Measures how far the fused kernels are from the XLA path, and from float64 autodiff."""
+"""Measures how far the fused kernels are from the reference, and from float64 autodiff."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 import jaxpg
-from jaxpg.kernels.backend import fused_stages
+from jaxpg import gradient, returns, rollout
 
 CLASSIC_CONTROL = (
     "CartPole-v1",
@@ -39,19 +39,23 @@ def one_update(backend: str, env: Any, key: jax.Array, **options: Any) -> tuple[
 
 def update_error(env: Any, **options: Any) -> float:
     """The larger relative difference between the backends: in the gradient or in the metrics."""
-    fused, xla = (one_update(name, env, jax.random.key(0), **options) for name in ("fused", "xla"))
-    return max(relative_error(*pair) for pair in zip(fused, xla, strict=True))
+    both = (one_update(name, env, jax.random.key(0), **options) for name in ("fused", "reference"))
+    return max(relative_error(*pair) for pair in zip(*both, strict=True))
 
 
 def float64_error(algo: jaxpg.Algorithm, params: Any) -> float:
     """The fused gradient against plain autodiff in float64, on the same episodes and weights."""
-    stages, policy = fused_stages(), algo.policy
+    policy, key, num_envs = algo.policy, jax.random.key(0), algo.options.num_envs
 
     @jax.jit
     def fused(params: Any) -> Any:
-        played = stages.episodes(algo.env, policy, params, jax.random.key(0), algo.options.num_envs)
-        weights = jaxpg.returns.weights(stages.discounted_sums(played.reward, 0.99), played.mask)
-        return played, weights, stages.gradient_and_entropy(policy, params, played, weights)[0]
+        played = rollout.episodes(algo.env, policy, params, key, num_envs, backend="fused")
+        to_go = returns.to_go(played.reward, played.mask, 0.99, backend="fused")
+        weights = returns.weights(to_go, played.mask)
+        ascent = gradient.policy_gradient(
+            policy, params, played, weights, on_policy=True, backend="fused"
+        )
+        return played, weights, ascent
 
     played, weights, found = fused(params)
 

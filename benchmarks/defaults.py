@@ -15,7 +15,7 @@ import numpy as np
 
 import jaxpg
 from benchmarks.harness import Report
-from jaxpg.envs import Task
+from jaxpg.envs.resolve import as_task
 from jaxpg.options import ALGORITHMS
 
 _FIRST_SEED = 1000
@@ -41,7 +41,7 @@ def _changes(algo: jaxpg.Algorithm, updates: int, seeds: int) -> list[Change]:
 
 
 def _row(env: str) -> dict[str, Any]:
-    is_picture = Task(env).shapes[0].ndim == 3  # and so many times slower
+    is_picture = as_task(env).observation_shape.ndim == 3  # and so many times slower
     updates, seeds = (100, 1) if is_picture else (500, 3)
     results = {name: _changes(getattr(jaxpg, name)(env), updates, seeds) for name in ALGORITHMS}
     gains = {

@@ -12,7 +12,7 @@ import jaxpg
 from benchmarks.baselines.plain import PlainReinforce
 from benchmarks.harness import race
 from benchmarks.solving import time_to_solve
-from jaxpg.envs import Task
+from jaxpg.envs.resolve import as_task
 
 # So small that episodes keep their length while they are timed. Every step is still
 # differentiated, and the optimiser still runs.
@@ -39,7 +39,7 @@ def _policy_options(env: str, policy: str) -> dict[str, Any]:
     """`policy` is "own", or the built-in MLP's widths, like "64x64"."""
     if policy != "own":
         return {"hidden": tuple(map(int, policy.split("x")))}
-    task = Task(env)
+    task = as_task(env)
     return {"policy": Own(task.action_size, not task.discrete)}
 
 
@@ -113,7 +113,7 @@ class Workload:
     def compare(self, rounds: int = 5) -> dict[str, Any]:
         """One row of a table."""
         ours, plain = self.measure({"jaxpg": self.jaxpg(), "plain": self.plain()}, rounds).values()
-        scanned = self.num_envs * max(self.agents, 1) * Task(self.env).limit
+        scanned = self.num_envs * max(self.agents, 1) * as_task(self.env).max_steps
         return {
             "policy": self.policy,
             "envs": self.num_envs,

@@ -7,14 +7,18 @@ able to print its help, and choose its devices, before that happens.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.2.0"
+
 if TYPE_CHECKING:
-    from jaxpg import games, gradient, objectives, returns, rollout
+    from jaxpg import envs, games, gradient, objectives, returns, rollout
     from jaxpg.algorithms.a2c import a2c
-    from jaxpg.algorithms.interface import Algorithm, Metrics, State
+    from jaxpg.algorithms.algorithm import Algorithm
+    from jaxpg.algorithms.metrics import Metrics
     from jaxpg.algorithms.ppo import ppo
     from jaxpg.algorithms.reinforce import reinforce
-    from jaxpg.distributions import Categorical, Gaussian
-    from jaxpg.policies import MLP
+    from jaxpg.algorithms.state import State
+    from jaxpg.distributions import Categorical, Distribution, Gaussian
+    from jaxpg.models import MLP, Model, Prediction
     from jaxpg.presets import preset
     from jaxpg.rollout import Trajectory
     from jaxpg.runs.saving import load, save
@@ -25,11 +29,15 @@ __all__ = [
     "MLP",
     "Algorithm",
     "Categorical",
+    "Distribution",
     "Gaussian",
     "Metrics",
+    "Model",
+    "Prediction",
     "State",
     "Trajectory",
     "a2c",
+    "envs",
     "fit",
     "games",
     "gradient",
@@ -45,12 +53,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "MLP": "policies",
-    "Algorithm": "algorithms.interface",
+    "MLP": "models",
+    "Algorithm": "algorithms.algorithm",
     "Categorical": "distributions",
+    "Distribution": "distributions",
     "Gaussian": "distributions",
-    "Metrics": "algorithms.interface",
-    "State": "algorithms.interface",
+    "Metrics": "algorithms.metrics",
+    "Model": "models",
+    "Prediction": "models",
+    "State": "algorithms.state",
     "Trajectory": "rollout",
     "a2c": "algorithms.a2c",
     "fit": "runs.training",

@@ -1,158 +1,142 @@
-"""Stage three: weighted log-probabilities become a gradient."""
+"""Stage three: weighted log-probabilities become a gradient.
+
+Objectives are functions of one step, to be maximised. Gradients are summed over steps, and it is
+for the caller to divide, once, by the size of its whole batch. `policy_gradient` is such a caller.
+"""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
-from jaxpg import policies, shallow
-from jaxpg.compute import hardware, native, tiles
-from jaxpg.objectives import objective
-from jaxpg.policies import Network
+from jaxpg import backends, objectives
+from jaxpg.backends import Backend, ModelObjective
+from jaxpg.models.modules import as_critic, as_policy
+from jaxpg.models.protocol import refuse_memory
 from jaxpg.rollout import Trajectory
-from jaxpg.shallow import Shallow
 
-
-def _gradient_and_sum(
-    function: Callable[[PyTree, PyTree], tuple[Array, Any]],
-    params: PyTree,
-    samples: PyTree,
-    mask: Bool[Array, "time env"] | None,
-) -> tuple[PyTree, Array]:
-    """Over steps: the summed gradient of `function`'s first result, and the sum of its second."""
-
-    def of_tile(picked: PyTree, valid: Array) -> tuple[PyTree, Array]:
-        def totals(params: PyTree) -> tuple[Array, ...]:
-            results = jax.vmap(function, (None, 0))(params, picked)
-            return tuple(jnp.where(valid, result, 0).sum() for result in results)
-
-        return jax.grad(totals, has_aux=True)(params)
-
-    return tiles.sum_steps(of_tile, (params, 0.0), samples, mask, hardware.tuning().tile)
+__all__ = ["critic_gradient", "policy_gradient", "summed_gradient"]
 
 
 def summed_gradient(
-    function: Callable[[PyTree, PyTree], Array],
+    function: Callable[[PyTree, PyTree], Any],
     params: PyTree,
     samples: PyTree,
     mask: Bool[Array, "time env"] | None = None,
+    *,
+    has_aux: bool = False,
+    backend: str | Backend = "auto",
 ) -> PyTree:
-    """The gradient of the sum of `function(params, sample)` over the steps inside `mask`.
+    """The gradient of the sum of `function(params, sample)` over the steps of a batch.
 
-    `samples` is a pytree of (time, env, ...) arrays, and `function` sees one step of one
-    environment. Memory does not grow with the batch, and padding is never read.
+    Except on the reference back end, memory does not grow with the batch.
+
+    Args:
+        function: From the parameters, and one step of one environment, to a number.
+        params: What is differentiated.
+        samples: A pytree of (time, env, ...) arrays.
+        mask: The steps that count. The others may hold anything, even NaN. Default: all.
+        has_aux: `function` also returns a pytree of numbers, whose sums follow the gradient.
+        backend: What computes it, as for the algorithms.
+
+    Example:
+        >>> samples, mask = jnp.array([[1.0, 2.0], [3.0, jnp.nan]]), jnp.array([[1, 1], [1, 0]]) > 0
+        >>> print(jaxpg.gradient.summed_gradient(lambda w, x: w * x, 0.5, samples, mask))
+        6.0
     """
-    return _gradient_and_sum(lambda *args: (function(*args), 0.0), params, samples, mask)[0]
+    objective = function if has_aux else lambda *args: (function(*args), None)
+    gradient, sums = backends.resolve(backend).summed_gradient(objective, params, samples, mask)
+    return (gradient, sums) if has_aux else gradient
 
 
-def _closed_form(
-    policy: Network,
-    network: Shallow,
-    samples: tuple[Any, ...],
-    valid: Array,
-    entropy_coef: ArrayLike,
-    gated_moments: Callable[..., shallow.Moments],
-) -> tuple[Shallow, Array]:
-    """The summed gradient and entropy of samples that have the leading axes of `valid`."""
-
-    def of_sample(sample: tuple[Any, ...], valid: Array) -> Any:
-        observation, action, weight, played = sample
-
-        def of_outputs(outputs: Array, log_std: Array | None) -> tuple[Array, Array]:
-            distribution = network.replace(log_std=log_std).distribution(outputs)
-            return objective(distribution, action, weight, entropy_coef), distribution.entropy()
-
-        features = shallow.features(policy)(observation)
-        outputs = network.recall(features, played)
-        parts = jax.grad(of_outputs, (0, 1), has_aux=True)(outputs, network.log_std)
-        return features, jax.tree.map(lambda x: jnp.where(valid, x, 0), parts)
-
-    each: Callable[..., Any] = of_sample
-    for _ in valid.shape:
-        each = jax.vmap(each)
-    features, parts = native.in_one_call(lambda: each(samples, valid))
-    (bias, log_std), entropy = jax.tree.map(lambda x: x.sum(tuple(range(valid.ndim))), parts)
-    moments = gated_moments(network.inner, features, parts[0][0])
-    packed = network.gradient(moments, bias, log_std)
-    return jax.tree.map(lambda x, like: x.astype(like.dtype), packed, network), entropy
-
-
-def gradient_and_entropy(
-    policy: Network,
+def summed_policy_gradient(
+    policy: Any,
     params: PyTree,
     trajectory: Trajectory,
     weights: Float[Array, "time env"],
     *,
-    entropy_coef: ArrayLike = 0.0,
-    on_policy: bool = False,
-    moments_kernel: Callable[..., shallow.Moments] | None = None,
+    entropy_coef: ArrayLike,
+    on_policy: bool,
+    backend: str | Backend,
 ) -> tuple[PyTree, Float[Array, ""]]:
-    """`policy_gradient`, and from the same pass the policy's entropy, summed over steps.
-
-    A `moments_kernel` takes over the one heavy sum of the closed form.
-    """
-    mask = trajectory.mask
+    """The sums over steps of `objectives.objective`'s gradient, and of the policy's entropy."""
+    model, mask = as_policy(policy), trajectory.mask
+    refuse_memory("policy", model)
     if weights.shape != mask.shape:
         raise ValueError(f"weights have shape {weights.shape}, but the mask has {mask.shape}")
+
+    def of_step(prediction: Any, action: Array, weight: Array) -> tuple[Array, Array]:
+        choices = prediction.distribution
+        return objectives.objective(choices, action, weight, entropy_coef), choices.entropy()
+
+    objective = ModelObjective(model, of_step, trajectory.distribution if on_policy else None)
     samples = trajectory.observation, trajectory.action, weights
-
-    if not on_policy or trajectory.distribution is None or shallow.obstacle(policy, params):
-
-        def of_step(params: PyTree, sample: tuple[Any, ...]) -> tuple[Array, Array]:
-            observation, action, weight = sample
-            distribution = policies.distribution(policy, params, observation)
-            return objective(distribution, action, weight, entropy_coef), distribution.entropy()
-
-        total, entropy = _gradient_and_sum(of_step, params, samples, mask)
-    else:
-        network, unpack = jax.vjp(partial(Shallow.pack, policy), params)
-        played = (*samples, trajectory.distribution)
-
-        def of_tile(picked: Any, valid: Array, moments: Any = shallow.gated_moments) -> Any:
-            return _closed_form(policy, network, picked, valid, entropy_coef, moments)
-
-        if moments_kernel:
-            packed, entropy = of_tile(played, mask, partial(moments_kernel, mask=mask))
-        else:
-            tile = hardware.tuning().shallow_tile
-            packed, entropy = tiles.sum_steps(of_tile, (network, 0.0), played, mask, tile)
-        (total,) = unpack(packed)
-    return jax.tree.map(lambda x: x / mask.shape[1], total), entropy
+    return backends.resolve(backend).summed_gradient(objective, params, samples, mask)
 
 
 def policy_gradient(
-    policy: Network,
+    policy: Any,
     params: PyTree,
     trajectory: Trajectory,
     weights: Float[Array, "time env"],
     *,
     entropy_coef: ArrayLike = 0.0,
     on_policy: bool = False,
+    backend: str | Backend = "auto",
 ) -> PyTree:
-    """The direction of ascent: the mean over environments of the sum over steps of `objective`.
+    """The score-function estimate of the direction in which the expected return rises.
 
-    `on_policy=True` promises that `params` played `trajectory`, so that its recorded
-    distributions may be reused. The built-in MLP with one hidden layer then has a closed form.
+    That is the mean over environments of `sum_t weights[t] * grad log pi(action[t] | seen[t])`.
+
+    Args:
+        policy: A Flax module from one observation to logits or a distribution, or a `Model`.
+        params: The policy's.
+        trajectory: From `jaxpg.rollout`.
+        weights: One per step, from `jaxpg.returns`.
+        entropy_coef: The weight of a bonus for the entropy at each step.
+        on_policy: A promise that `params` played `trajectory`, so that its recorded distributions
+            may be reused. The built-in MLP with one hidden layer then has a closed form.
+        backend: What computes it, as for the algorithms.
+
+    Example:
+        >>> key, policy = jax.random.key(0), jaxpg.MLP(outputs=2)
+        >>> params = policy.init(key, jnp.zeros(4))
+        >>> played = jaxpg.rollout.episodes("CartPole-v1", policy, params, key, 8, horizon=40)
+        >>> weights = jaxpg.returns.to_go(played.reward, played.mask, gamma=0.99)
+        >>> ascent = jaxpg.gradient.policy_gradient(policy, params, played, weights)
+        >>> jax.tree.structure(ascent) == jax.tree.structure(params)
+        True
     """
-    return gradient_and_entropy(
-        policy, params, trajectory, weights, entropy_coef=entropy_coef, on_policy=on_policy
-    )[0]
+    settings: Any = {"entropy_coef": entropy_coef, "on_policy": on_policy, "backend": backend}
+    total, _ = summed_policy_gradient(policy, params, trajectory, weights, **settings)
+    return jax.tree.map(lambda x: x / weights.shape[1], total)
 
 
 def critic_gradient(
-    critic: Network,
+    critic: Any,
     params: PyTree,
     observations: PyTree,
     targets: Float[Array, "time env"],
     mask: Bool[Array, "time env"] | None = None,
+    *,
+    backend: str | Backend = "auto",
 ) -> PyTree:
-    """The direction of ascent of minus half the squared error, summed over steps."""
+    """The gradient of minus half the critic's squared error, summed over steps.
 
-    def of_step(params: PyTree, sample: tuple[PyTree, Array]) -> Array:
-        observation, target = sample
-        return -0.5 * (policies.value(critic, params, observation) - target) ** 2
+    Args:
+        critic: A Flax module from one observation to one number, or a `Model`.
+        params: The critic's.
+        observations: A pytree of (time, env, ...) arrays.
+        targets: The value that it should give at each step.
+        mask: The steps that count. Default: all.
+        backend: What computes it, as for the algorithms.
+    """
+    model = as_critic(critic)
+    refuse_memory("critic", model)
 
-    return summed_gradient(of_step, params, (observations, targets), mask)
+    def of_step(prediction: Any, target: Array) -> tuple[Array, None]:
+        return -0.5 * (prediction.value - target) ** 2, None
+
+    objective, samples = ModelObjective(model, of_step), (observations, targets)
+    return backends.resolve(backend).summed_gradient(objective, params, samples, mask)[0]

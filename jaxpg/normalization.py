@@ -6,7 +6,8 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxpg import returns
-from jaxpg.compute.hardware import AxisName, global_sum
+from jaxpg.backends import Backend
+from jaxpg.collectives import AxisName, global_sum
 from jaxpg.returns import Mask, Steps
 
 # The first update sees raw values, and a rare feature has a tiny deviation. This bounds both.
@@ -71,9 +72,11 @@ def scale(statistics: RunningMoments, reward: Steps) -> Steps:
     return reward * jax.lax.rsqrt(statistics.variance + statistics.mean**2 + 1e-16)
 
 
-def discounted_so_far(reward: Steps, ended: Mask, gamma: ArrayLike, carried: Array) -> Steps:
+def discounted_so_far(
+    reward: Steps, ended: Mask, gamma: ArrayLike, carried: Array, backend: str | Backend = "auto"
+) -> Steps:
     """At each step, the discounted sum of its episode's rewards up to it."""
     discount = jnp.where(jnp.roll(ended, 1, axis=0), 0, gamma)
     # A discount of zero would not keep infinity or NaN out of all later episodes.
     terms = jnp.where(jnp.isfinite(reward), reward, 0).at[0].add(gamma * carried)
-    return returns.discounted_sums(terms[::-1], discount[::-1])[::-1]
+    return returns.discounted_sums(terms[::-1], discount[::-1], backend=backend)[::-1]

@@ -18,6 +18,7 @@ WEIGHT_INITS = ("lecun", "uniform")
 RETURNS = ("to_go", "trajectory")
 BASELINES = ("leave_one_out", "value", "none")
 NORMALIZATIONS = ("none", "batch", "episode")
+BACKENDS = ("auto", "reference", "xla", "fused")
 # These shape the built-in network and the default optimiser, and no others.
 MLP_OPTIONS = ("hidden", "activation", "weight_init", "scale_observations")
 GAUSSIAN_OPTIONS = ("initial_std", "scale_actions")
@@ -30,6 +31,16 @@ OPTIMIZER_OPTIONS = (
 )
 # The same weights give other actions if one of these changes.
 MEANING_OPTIONS = ("activation", "scale_actions", "scale_observations")
+
+
+_OBJECTS_HELP = {
+    "env": "A gymnax id, a gymnax environment, or a `jaxpg.envs.Environment`.",
+    "env_params": "A gymnax environment's parameters, or a dict of the fields to change.",
+    "policy": "A Flax module from one observation to logits or a distribution, or a `Model`.",
+    "critic": "A Flax module from one observation to one number, or a `Model`.",
+    "optimizer": "An optax transformation, in place of Adam.",
+    "mesh": "A `jax.sharding.Mesh` over which the environments are split.",
+}
 
 
 class Declaration(NamedTuple):
@@ -62,13 +73,13 @@ def _choice(choices: tuple[str, ...], help: str) -> Any:
 class Options:
     """What all algorithms take. The fields with no declaration hold objects, not plain data."""
 
-    env: Any  # a gymnax id, or an environment
+    env: Any
     _: KW_ONLY
-    env_params: Any = None  # its parameters, or a dict of the fields to change
-    policy: Any = None  # a Flax module from one observation to logits or a distribution
-    critic: Any = None  # a Flax module from one observation to one number
-    optimizer: Any = None  # an optax transformation
-    mesh: Any = None  # a jax.sharding.Mesh over which the environments are split
+    env_params: Any = None
+    policy: Any = None
+    critic: Any = None
+    optimizer: Any = None
+    mesh: Any = None
 
     num_envs: int = _option(64, checks.count, "Environments played in parallel.")
     hidden: tuple[int, ...] = _option((128,), checks.counts, "Widths of the MLP's hidden layers.")
@@ -106,7 +117,7 @@ class Options:
     scale_rewards: bool = _option(
         False, checks.flag, "Divide rewards by the running size of their discounted sum."
     )
-    backend: str = _choice(("auto", "xla", "fused"), "Whether to use the fused GPU kernels")
+    backend: str = _choice(BACKENDS, "What computes the stages")
 
     given: ClassVar[frozenset[str]] = frozenset()  # the keywords that the caller wrote
 
@@ -144,6 +155,10 @@ class Options:
             for entry in fields(parent)
             if entry.metadata
         }
+
+    @classmethod
+    def help_for(cls, name: str) -> str:
+        return _OBJECTS_HELP.get(name) or cls.declarations()[name].help
 
     def refuse(self, unused: Mapping[str, str]) -> None:
         """Raise if any of these options, which come with reasons, was given and not turned off."""

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-import jaxpg
 from jaxpg import checks
 from jaxpg.options import ALGORITHMS, GAUSSIAN_OPTIONS, MLP_OPTIONS, OPTIMIZER_OPTIONS
 
 if TYPE_CHECKING:
-    from jaxpg.algorithms.interface import Algorithm
+    from jaxpg.algorithms.algorithm import Algorithm
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,9 @@ class Preset:
 
     def build(self, **overrides: Any) -> "Algorithm":
         """The algorithm with these settings. Keywords override them, `env` included."""
-        return getattr(jaxpg, self.algo)(**{"env": self.env} | self.keywords(**overrides))
+        from jaxpg.algorithms.registry import BY_NAME  # it starts JAX, which options do not need
+
+        return BY_NAME[self.algo](**{"env": self.env} | self.keywords(**overrides))
 
 
 def table() -> dict[str, Any]:
@@ -51,7 +52,13 @@ def table() -> dict[str, Any]:
 def preset(name: str, algo: str | None = None) -> Preset:
     """A named recipe, such as "textbook", or the settings for an environment and algorithm.
 
-    An environment that has not been tuned gets the algorithm's defaults.
+    Args:
+        name: The recipe, or a gymnax id. One that has not been tuned gets the defaults.
+        algo: "reinforce" (the default), "a2c" or "ppo".
+
+    Example:
+        >>> jaxpg.preset("Acrobot-v1", "ppo").build(num_envs=32).options.num_envs
+        32
     """
     data, wanted = table(), name.strip().lower()
     algo = algo and checks.choice("algo", algo, ALGORITHMS)

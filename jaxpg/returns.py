@@ -9,10 +9,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxpg import checks
-from jaxpg.compute import hardware, native
-from jaxpg.compute.hardware import AxisName, global_max, global_sum
+from jaxpg import backends, checks
+from jaxpg.backends import Backend
+from jaxpg.collectives import AxisName, global_max, global_sum
 from jaxpg.options import BASELINES, NORMALIZATIONS, RETURNS
+
+__all__ = ["advantages", "discounted_sums", "standardize", "to_go", "weights"]
 
 Steps = Float[Array, "time env"]
 Mask = Bool[Array, "time env"]
@@ -24,43 +26,39 @@ def _same_shape(**arrays: Any) -> None:
         raise ValueError(f"expected arrays of one shape, (time, env), but got {shapes}")
 
 
-def accumulate(later: Array, term: Array, discount: Any) -> Array:
-    """One step of the recursion behind every return and advantage."""
-    return term + discount * later
+def discounted_sums(terms: Steps, discount: ArrayLike, *, backend: str | Backend = "auto") -> Steps:
+    """`y[t] = terms[t] + discount[t] * y[t + 1]`, the recursion behind returns and advantages.
 
-
-def discounted_sums(terms: Steps, discount: ArrayLike) -> Steps:
-    """`y[t] = terms[t] + discount[t] * y[t + 1]`. The discount is one number, or one per step."""
+    Args:
+        terms: What is summed.
+        discount: One number, or one per step.
+        backend: What computes it, as for the algorithms.
+    """
     terms = jnp.asarray(terms, jnp.result_type(terms, float))
-    discount = jnp.asarray(discount, terms.dtype)
-    per_step = discount.ndim > 0
-    if not hardware.on_cpu():
-        # A few large launches in place of one per step.
-        def compose(later: Any, earlier: Any) -> tuple[Array, Array]:
-            return accumulate(later[0], *earlier), earlier[1] * later[1]
-
-        discounts = discount if per_step else jnp.full((len(terms), 1), discount)
-        return lax.associative_scan(compose, (terms, discounts), reverse=True)[0]
-
-    def step(later: Array, now: Any) -> tuple[Array, Array]:
-        total = accumulate(later, now[0], now[1] if per_step else discount)
-        return total, total
-
-    steps = terms, discount if per_step else None
-    last = jnp.zeros_like(terms[0])
-    return native.in_one_call(lambda: lax.scan(step, last, steps, reverse=True)[1])
+    return backends.resolve(backend).discounted_sums(terms, jnp.asarray(discount, terms.dtype))
 
 
-def to_go(reward: Steps, mask: Mask, gamma: ArrayLike) -> Steps:
-    """The discounted reward from each step to the end of its episode."""
+def to_go(reward: Steps, mask: Mask, gamma: ArrayLike, *, backend: str | Backend = "auto") -> Steps:
+    """The discounted reward from each step to the end of its episode.
+
+    Args:
+        reward: Of whole episodes, one in each column.
+        mask: The steps inside them.
+        gamma: The discount.
+        backend: What computes it, as for the algorithms.
+
+    Example:
+        >>> print(jaxpg.returns.to_go(jnp.ones((3, 1)), jnp.ones((3, 1), bool), gamma=0.5).T)
+        [[1.75 1.5  1.  ]]
+    """
     _same_shape(reward=reward, mask=mask)
-    return discounted_sums(jnp.where(mask, reward, 0), gamma)
+    return discounted_sums(jnp.where(mask, reward, 0), gamma, backend=backend)
 
 
 def _centred(
     values: Steps, mask: Mask, axis: int | None, axis_name: AxisName
 ) -> tuple[Steps, Array]:
-    """`values` less their mean along `axis`, and their number there."""
+    """Subtract the mean along `axis`. Also gives the number of values there."""
     # Subtracting one element first makes equal values exactly zero, and not rounding noise.
     pivot = lax.stop_gradient(jnp.where(mask, values, -jnp.inf)).max(axis, keepdims=True)
     shifted = jnp.where(mask, values - global_max(pivot, axis_name), 0)
@@ -69,8 +67,8 @@ def _centred(
     return jnp.where(mask, shifted - total / jnp.maximum(count, 1), 0), count
 
 
-def less_leave_one_out(values: Steps, mask: Mask, axis_name: AxisName = None) -> Steps:
-    """Each value less the mean of the other episodes running at that step, if there are any."""
+def _subtract_leave_one_out_mean(values: Steps, mask: Mask, axis_name: AxisName) -> Steps:
+    """That is the mean of the other episodes running at each step, or zero if there are none."""
     centred, count = _centred(values, mask, 1, axis_name)
     less_others = centred * (count / jnp.maximum(count - 1, 1))
     return jnp.where(count > 1, less_others, jnp.where(mask, values, 0))
@@ -84,9 +82,14 @@ def standardize(
     least_deviation: ArrayLike = 0.0,
     axis_name: AxisName = None,
 ) -> Steps:
-    """Zero mean and unit sample deviation, over the batch or within each episode.
+    """Subtract the mean, and divide by the sample deviation.
 
-    A deviation below `least_deviation` counts as that much.
+    Args:
+        values: One per step.
+        mask: The steps that count. The others become zero.
+        per_episode: Use each column's own statistics, and not the batch's.
+        least_deviation: A deviation below this counts as this much.
+        axis_name: The mapped axes, if any, over which the batch is split.
     """
     axis, axis_name = (0, None) if per_episode else (None, axis_name)
     centred, count = _centred(values, mask, axis, axis_name)
@@ -106,7 +109,22 @@ def weights(
     values: Steps | None = None,
     axis_name: AxisName = None,
 ) -> Steps:
-    """REINFORCE's weight for each step, and zero in the padding. `values` is a critic's output."""
+    """REINFORCE's weight for each step, and zero in the padding.
+
+    Args:
+        reward_to_go: From `to_go`.
+        mask: The steps inside episodes.
+        returns: "to_go", or "trajectory" to give every step its whole episode's return.
+        baseline: What is subtracted: "leave_one_out" (the mean of the other episodes running at
+            that step), "value" or "none".
+        normalize: Over what the result is standardised: "none", "batch" or "episode".
+        values: A critic's estimates, for `baseline="value"`.
+        axis_name: The mapped axes, if any, over which the batch is split.
+
+    Example:
+        >>> print(jaxpg.returns.weights(jnp.array([[1.0, 2.0, 6.0]]), jnp.ones((1, 3), bool)))
+        [[-3.  -1.5  4.5]]
+    """
     _same_shape(reward_to_go=reward_to_go, mask=mask)
     baseline = checks.choice("baseline", baseline, BASELINES)
     normalize = checks.choice("normalize", normalize, NORMALIZATIONS)
@@ -118,7 +136,7 @@ def weights(
         _same_shape(values=values, mask=mask)
         result = jnp.where(mask, result - values, 0)
     elif baseline == "leave_one_out":
-        result = less_leave_one_out(result, mask, axis_name)
+        result = _subtract_leave_one_out_mean(result, mask, axis_name)
     if normalize == "none":
         return result
     return standardize(result, mask, per_episode=normalize == "episode", axis_name=axis_name)
@@ -132,11 +150,25 @@ def advantages(
     truncated: Mask,
     gamma: ArrayLike,
     gae_lambda: ArrayLike,
+    *,
+    backend: str | Backend = "auto",
 ) -> Steps:
     """Generalised advantage estimates. Add `values` to get the critic's targets.
 
-    `next_values` are those of the observations that the steps led to, before any reset: a time
-    limit ends the sum, but only a terminal state is worth nothing.
+    Args:
+        reward: Of a segment.
+        values: The critic's estimates before each step.
+        next_values: Those of the observations that the steps led to, before any restart.
+        terminated: Where an episode ended. The sum stops, and the next value counts as zero.
+        truncated: Where one was cut short. The sum stops, and the next value counts.
+        gamma: The discount.
+        gae_lambda: From 0, for one-step errors, to 1, for whole returns.
+        backend: What computes it, as for the algorithms.
+
+    Example:
+        >>> ones, last = jnp.ones((2, 1)), jnp.array([[False], [True]])
+        >>> print(jaxpg.returns.advantages(ones, ones, ones, last, last & False, 0.5, 1.0).T)
+        [[0.5 0. ]]
     """
     _same_shape(
         reward=reward,
@@ -146,4 +178,5 @@ def advantages(
         truncated=truncated,
     )
     errors = reward + gamma * jnp.where(terminated, 0, next_values) - values
-    return discounted_sums(errors, jnp.where(terminated | truncated, 0, gamma * gae_lambda))
+    discount = jnp.where(terminated | truncated, 0, gamma * gae_lambda)
+    return discounted_sums(errors, discount, backend=backend)

@@ -1,11 +1,12 @@
 """Stage one: a policy plays a batch of environments.
 
-Every environment's randomness comes from its own index in the whole batch, so results do not
-depend on how the batch is split into blocks or across devices.
+`Player` is the whole of the logic, for one environment. A back end repeats it over time and over
+the batch. Each environment's randomness comes from its own index in the whole batch, so results
+do not depend on the back end, or on how the batch is split.
 """
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -14,190 +15,133 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxpg import checks, policies, shallow
-from jaxpg.compute import batching, hardware, native, program, simd, streams
-from jaxpg.distributions import Distribution, samples_from_noise
-from jaxpg.envs import Task, as_task
-from jaxpg.policies import Network
+from jaxpg import backends, checks, distributions, streams
+from jaxpg.backends import Backend
+from jaxpg.distributions import Distribution
+from jaxpg.envs.resolve import as_task
+from jaxpg.envs.task import Task, if_ended
+from jaxpg.models import Model, Prediction
+from jaxpg.models.modules import as_policy
+from jaxpg.sizes import even_split
+from jaxpg.streams import Seed, Seeds
 
-# Whole episodes draw their randomness, and look whether all have ended, once per block of steps.
-BLOCK_STEPS = 20
+__all__ = ["Position", "Trajectory", "episode_returns", "episodes", "segment", "start"]
+
+# Whole episodes draw their randomness about this many steps at a time.
+_BLOCK_STEPS = 20
 
 
 class Trajectory(struct.PyTreeNode):
-    """A batch of play, time first and environment second. Rollouts fill padding with zeros."""
+    """A batch of play, time first and environment second. Rollouts fill padding with zeros.
+
+    Args:
+        observation: What the policy saw.
+        action: What it drew, before any clipping.
+        reward: What that earned.
+        mask: The steps inside episodes.
+        distribution: What each action was drawn from.
+        terminated: Where an episode ended. Only `segment` gives this and the next two.
+        truncated: Where one was cut short.
+        next_observation: What each step led to, before any restart.
+        value: The policy's own estimates, if it has a value head.
+    """
 
     observation: PyTree
-    action: Array  # as drawn, before any clipping
+    action: Array
     reward: Float[Array, "time env"]
-    mask: Bool[Array, "time env"]  # the steps inside episodes
-    distribution: Distribution | None = None  # what each action was drawn from
-    # Only rollouts that run on across episodes have these:
+    mask: Bool[Array, "time env"]
+    distribution: Distribution | None = None
     terminated: Bool[Array, "time env"] | None = None
     truncated: Bool[Array, "time env"] | None = None
-    next_observation: PyTree = None  # before any reset
+    next_observation: PyTree = None
+    value: Float[Array, "time env"] | None = None
 
 
 class Position(NamedTuple):
-    """Where environments stand between two steps."""
+    """Where environments stand between two steps.
+
+    Args:
+        observation: What the policy is about to see.
+        state: The environment's.
+        alive: Whether the episode goes on.
+        memory: The policy's, if it has any.
+    """
 
     observation: PyTree
     state: PyTree
     alive: Array
+    memory: PyTree = None
 
 
+@dataclass(frozen=True, eq=False)
 class Player:
-    """How one environment is started and stepped. Every rollout, on any backend, is made of it."""
+    """A policy in one environment."""
 
-    def __init__(
-        self,
-        task: Task,
-        policy: Network,
-        params: PyTree,
-        *,
-        restart: bool = False,
-        greedy: bool = False,
-    ) -> None:
-        self.task, self.restart, self.greedy = task, restart, greedy
-        self.members_at_once = partial(members_at_once, policy, params)
-        self.distribution: Callable[[PyTree], Distribution]
-        if shallow.obstacle(policy, params):
-            self.distribution = lambda seen: policies.distribution(policy, params, seen)
-        else:
-            network, features = shallow.Shallow.pack(policy, params), shallow.features(policy)
-            self.distribution = lambda seen: network.distribution(network.outputs(features(seen)))
-        observation, state = task.shapes
-        self.distribution_shape = jax.eval_shape(self.distribution, observation)
-        self._from_noise = samples_from_noise(self.distribution_shape)
-        transition = partial(task.step, restart=restart)
-        inputs = jax.eval_shape(jax.random.key, 0), state, task.action_shape
-        self._draw, self._finish, self.has_effects = program.split_at_key(transition, *inputs)
+    task: Task
+    model: Model
+    params: PyTree
+    block_steps: int = _BLOCK_STEPS
+    restarts: bool = False  # after an episode's end; otherwise what follows is padding
+    greedy: bool = False
 
-    def draw(self, seed: Array, block: Any, steps: int) -> PyTree:
-        """All the randomness of one block of steps, time first: the policy's and the physics'."""
-        # The policy's streams count down from -1. The reset's is 0, and the steps' count up.
-        if self._from_noise:
-            noise_key = streams.key(seed, -1 - block, streams.UNROLLED)
-            noise = self.distribution_shape.noise(noise_key, (steps,))
-        else:
-            noise = jax.random.split(streams.key(seed, -1 - block), steps)
-        # Environments get JAX's own kind of key, which some of its samplers insist on.
-        step_numbers = 1 + block * steps + jnp.arange(steps)
-        return noise, jax.vmap(lambda n: self._draw(streams.key(seed, n)))(step_numbers)
+    def start(self, seed: Seed) -> Position:
+        return _first_position(self.task, self.model.initial_memory(), seed)
 
-    def draw_batch(self, seeds: Array, block: Any, steps: int) -> PyTree:
-        return jax.vmap(lambda seed: self.draw(seed, block, steps), out_axes=1)(seeds)
+    def draws(self, seed: Seed, block: Any) -> tuple[Array, Array]:
+        """For each step of a block: the noise behind its action, and the environment's key."""
+        # The actions' streams count down from -1. The reset's is 0, and the steps' count up.
+        steps, noise_key = self.block_steps, streams.key(seed, -1 - block)
+        noise = distributions.draw_noise(self._distribution_shape, noise_key, steps)
+        keys = jax.vmap(lambda step: streams.key(seed, 1 + block * steps + step))(jnp.arange(steps))
+        return noise, keys
 
     def advance(
-        self, position: Position, distribution: Distribution, draws: PyTree
+        self, draw: tuple[Array, Array], position: Position, prediction: Prediction
     ) -> tuple[Position, Trajectory]:
-        noise, physics_draws = draws
-        sample = distribution.from_noise if self._from_noise else distribution.sample
-        action = distribution.mode() if self.greedy else sample(noise)
+        """Act on the policy's prediction, and step the environment."""
+        (noise, key), (memory, choices, value) = draw, prediction
+        assert choices is not None
+        action = choices.mode() if self.greedy else distributions.sample_from_noise(choices, noise)
         action = action.astype(self.task.action_shape.dtype)
-        outcome = self._finish(physics_draws, position.state, action)
-        step = Trajectory(
-            position.observation, action, outcome.reward, position.alive, distribution
-        )
-        if self.restart:
-            return Position(outcome.observation, outcome.state, position.alive), step.replace(
-                terminated=outcome.terminated,
-                truncated=outcome.truncated,
-                next_observation=outcome.final_observation,
+        if self.restarts:
+            step, final = self.task.step_and_restart(key, position.state, action)
+        else:
+            step = self.task.step(key, position.state, action)
+        reward, terminated, truncated = map(jnp.asarray, step[2:])
+
+        alive = position.alive
+        record = Trajectory(position.observation, action, reward, alive, choices, value=value)
+        if self.restarts:
+            record = record.replace(
+                terminated=terminated, truncated=truncated, next_observation=final
             )
-        # gymnax's flags can fall back to false after an episode's end, so ours latches.
-        alive = position.alive & ~(outcome.terminated | outcome.truncated)
-        step = jax.tree.map(lambda x: jnp.where(position.alive, x, jnp.zeros_like(x)), step)
-        return Position(outcome.observation, outcome.state, alive), step
+            memory = if_ended(step, self.model.initial_memory(), memory)
+        else:
+            record = jax.tree.map(lambda x: jnp.where(alive, x, jnp.zeros_like(x)), record)
+            alive &= ~(terminated | truncated)  # the flags may fall back to false after the end
+        return Position(step.observation, step.state, alive, memory), record
 
-    def play(
-        self, positions: Position, seeds: Array, block: Any, steps: int
-    ) -> tuple[Position, Trajectory]:
-        """One block of steps for a batch of environments."""
-
-        def step(position: Position, draws: PyTree) -> tuple[Position, Trajectory]:
-            distribution = self.distribution(position.observation)
-            return simd.in_vector_form(self.advance, position, distribution, draws)
-
-        def while_any_is_alive(positions: Position, draws: PyTree) -> tuple[Position, Trajectory]:
-            padding = jax.tree.map(jnp.zeros_like, jax.eval_shape(step_all, positions, draws)[1])
-            any_alive = batching.in_any_member(positions.alive.any())
-            return lax.cond(any_alive, step_all, lambda *_: (positions, padding), positions, draws)
-
-        step_all = jax.vmap(step)
-        # Steps that only fill up the block are harmless, unless the environment has effects.
-        body = while_any_is_alive if self.has_effects else step_all
-        draws = native.in_one_call(lambda: self.draw_batch(seeds, block, steps))
-        unroll = hardware.tuning().unroll
-        return native.in_one_call(lambda: lax.scan(body, positions, draws, unroll=unroll))
+    @cached_property
+    def _distribution_shape(self) -> Distribution:
+        inputs = self.params, self.model.initial_memory(), self.task.observation_shape
+        return jax.eval_shape(self.model.predict, *inputs).distribution
 
 
-def members_at_once(policy: Network, params: PyTree, num_envs: int) -> int:
-    """How many members of a population, with `num_envs` each, are best run together."""
-    # Alone, a shallow policy's steps are one native call, which beats sharing a dispatch.
-    alone = hardware.on_cpu() and num_envs >= 8 and not shallow.obstacle(policy, params)
-    return 1 if alone else hardware.tuning().lanes // num_envs
+def _first_position(task: Task, memory: PyTree, seed: Seed) -> Position:
+    return Position(*task.reset(streams.key(seed, 0)), jnp.array(True), memory)
 
 
-def start_seeded(task: Task, seeds: Array) -> Position:
-    observation, state = jax.vmap(lambda seed: task.reset(streams.key(seed, 0)))(seeds)
-    return Position(observation, state, jnp.ones(len(seeds), bool))
+def _player(task: Task, policy: Any, params: PyTree, **settings: Any) -> Player:
+    return Player(task, as_policy(policy), lax.stop_gradient(params), **settings)
 
 
-def start(
-    env: Any, key: Array, num_envs: int, *, env_params: Any = None, first_env: Any = 0
-) -> Position:
-    """Fresh episodes, for `segment` to play on from."""
-    seeds = streams.seeds(streams.root(key), first_env, checks.count("num_envs", num_envs))
-    return start_seeded(as_task(env, env_params), seeds)
-
-
-def _write(buffer: Array, block: Array, *corner: Any) -> Array:
-    corner = tuple(jnp.asarray(i, jnp.int32) for i in (*corner, *[0] * (buffer.ndim - len(corner))))
-    return lax.dynamic_update_slice(buffer, block, corner, allow_negative_indices=False)
-
-
-def _fold_episodes(
-    player: Player,
-    key: Array,
-    envs: tuple[Any, int],
-    limit: Any,
-    block_steps: int,
-    initial: Callable[[], Any],
-    absorb: Callable[[Any, Trajectory, Array, Array], Any],
-) -> Any:
-    """Fold `absorb(total, block, first_step, first_env)` over the blocks of whole episodes."""
-    first_env, num_envs = envs
-    root = streams.root(key)
-    lanes = num_envs if player.has_effects else hardware.tuning().lanes  # so that none is repeated
-    groups, width = hardware.even_split(num_envs, lanes)
-
-    def play_group(group: Any, total: Any) -> Any:
-        # The last group may overlap the one before, and then repeats some episodes exactly.
-        first = jnp.minimum(group * width, num_envs - width)
-        seeds = streams.seeds(root, first_env + first, width)
-
-        def unfinished(carry: tuple[Array, Position, Any]) -> Array:
-            block, positions, _ = carry
-            return batching.in_any_member(positions.alive.any() & (block * block_steps < limit))
-
-        def play_block(carry: tuple[Array, Position, Any]) -> tuple[Array, Position, Any]:
-            block, positions, total = carry
-            positions, steps = player.play(positions, seeds, block, block_steps)
-            return block + 1, positions, absorb(total, steps, block * block_steps, first)
-
-        carry = jnp.int32(0), start_seeded(player.task, seeds), total
-        return lax.while_loop(unfinished, play_block, carry)[2]
-
-    def play_all() -> Any:
-        return lax.fori_loop(0, groups, play_group, initial())
-
-    return batching.in_groups(play_all, player.members_at_once(width), constant=True)
+def _seeds(key: Array, first_env: Any, num_envs: int) -> Seeds:
+    return streams.seeds(streams.root(key), first_env, num_envs)
 
 
 def episodes(
     env: Any,
-    policy: Network,
+    policy: Any,
     params: PyTree,
     key: Array,
     num_envs: int,
@@ -206,34 +150,43 @@ def episodes(
     greedy: bool = False,
     env_params: Any = None,
     first_env: Any = 0,
+    backend: str | Backend = "auto",
 ) -> Trajectory:
-    """One whole episode in each of `num_envs` environments, cut at `horizon` steps.
+    """One whole episode in each environment. No derivative flows through the result.
 
-    `first_env` is this part's offset when a batch is split across devices. The result is a
-    constant: no derivative flows through it.
+    Args:
+        env: A gymnax id, a gymnax environment, or a `jaxpg.envs.Environment`.
+        policy: A Flax module from one observation to logits or a distribution, or a `Model`.
+        params: The policy's.
+        key: A random key.
+        num_envs: How many episodes to play.
+        horizon: The step at which they are cut. Default: the environment's limit.
+        greedy: Take each distribution's mode, and not a sample.
+        env_params: A gymnax environment's parameters, or a dict of the fields to change.
+        first_env: Where this part starts, in a batch that is split over devices.
+        backend: What computes it, as for the algorithms.
+
+    Returns:
+        Arrays of shape (horizon, num_envs, ...), with zeros after each episode's end.
+
+    Example:
+        >>> key, policy = jax.random.key(0), jaxpg.MLP(outputs=2)
+        >>> params = policy.init(key, jnp.zeros(4))
+        >>> played = jaxpg.rollout.episodes("CartPole-v1", policy, params, key, 8, horizon=40)
+        >>> played.observation.shape
+        (40, 8, 4)
     """
     task = as_task(env, env_params)
-    horizon, num_envs = task.horizon(horizon), checks.count("num_envs", num_envs)
-    player = Player(task, policy, params, greedy=greedy)
-    blocks, block_steps = hardware.even_split(horizon, BLOCK_STEPS)
-    scalars = (jax.ShapeDtypeStruct((), jnp.result_type(kind)) for kind in (float, bool))
-    shapes: Any = task.shapes[0], task.action_shape, *scalars, player.distribution_shape
-
-    def empty() -> Trajectory:
-        size = blocks * block_steps, num_envs
-        return jax.tree.map(lambda x: jnp.zeros(size + x.shape, x.dtype), Trajectory(*shapes))
-
-    def record(buffers: Trajectory, steps: Trajectory, time: Array, first: Array) -> Trajectory:
-        return jax.tree.map(lambda buffer, x: _write(buffer, x, time, first), buffers, steps)
-
-    envs = first_env, num_envs
-    padded = _fold_episodes(player, key, envs, horizon, block_steps, empty, record)
-    return jax.tree.map(lambda x: x[:horizon], padded)
+    horizon = task.horizon(horizon)
+    _, block_steps = even_split(horizon, _BLOCK_STEPS)
+    player = _player(task, policy, params, block_steps=block_steps, greedy=greedy)
+    seeds = _seeds(key, first_env, checks.count("num_envs", num_envs))
+    return backends.resolve(backend).episodes(player, seeds, horizon)
 
 
 def episode_returns(
     env: Any,
-    policy: Network,
+    policy: Any,
     params: PyTree,
     key: Array,
     num_episodes: int,
@@ -241,26 +194,47 @@ def episode_returns(
     greedy: bool = False,
     env_params: Any = None,
     first_env: Any = 0,
+    backend: str | Backend = "auto",
 ) -> Float[Array, " episode"]:
-    """The undiscounted returns of fresh episodes, each played to the environment's own limit."""
+    """The undiscounted returns of fresh episodes, each played to the environment's own limit.
+
+    No trajectory is kept, so memory does not grow with that limit.
+
+    Args:
+        env, policy, params, key, greedy, env_params, first_env, backend: As for `episodes`.
+        num_episodes: How many to play.
+    """
     task = as_task(env, env_params)
-    num_episodes = checks.count("num_episodes", num_episodes)
+    player = _player(task, policy, params, greedy=greedy)
+    seeds = _seeds(key, first_env, checks.count("num_episodes", num_episodes))
+    return backends.resolve(backend).episode_sums(player, seeds, task.max_steps, lambda x: x.reward)
 
-    def add(totals: Array, steps: Trajectory, time: Array, first: Array) -> Array:
-        in_limit = (time + jnp.arange(BLOCK_STEPS) < task.limit)[:, None]
-        earned = jnp.where(in_limit, steps.reward, 0).sum(0)
-        before = jnp.where(time == 0, 0, lax.dynamic_slice_in_dim(totals, first, len(earned)))
-        return _write(totals, before + earned, first)
 
-    player, envs = Player(task, policy, params, greedy=greedy), (first_env, num_episodes)
-    return _fold_episodes(
-        player, key, envs, task.limit, BLOCK_STEPS, lambda: jnp.zeros(num_episodes), add
+def start(
+    env: Any,
+    key: Array,
+    num_envs: int,
+    *,
+    env_params: Any = None,
+    first_env: Any = 0,
+    memory: PyTree = None,
+) -> Position:
+    """Fresh episodes, for `segment` to play on from.
+
+    Args:
+        env, key, num_envs, env_params, first_env: As for `episodes`.
+        memory: The `initial_memory()` of a policy that has one.
+    """
+    task, seeds = (
+        as_task(env, env_params),
+        _seeds(key, first_env, checks.count("num_envs", num_envs)),
     )
+    return jax.vmap(lambda seed: _first_position(task, memory, seed))(seeds)
 
 
 def segment(
     env: Any,
-    policy: Network,
+    policy: Any,
     params: PyTree,
     key: Array,
     positions: Position,
@@ -268,15 +242,31 @@ def segment(
     *,
     env_params: Any = None,
     first_env: Any = 0,
+    backend: str | Backend = "auto",
 ) -> tuple[Position, Trajectory]:
-    """`steps` more steps from `positions` (see `start`). An episode that ends is restarted."""
-    task = as_task(env, env_params)
-    task.check_final_observation()
-    player = Player(task, policy, params, restart=True)
-    num_envs, steps = len(positions.alive), checks.count("rollout_steps", steps)
-    seeds = streams.seeds(streams.root(key), first_env, num_envs)
+    """A fixed number of steps in each environment. An episode that ends is restarted.
 
-    def play() -> tuple[Position, Trajectory]:
-        return player.play(positions, seeds, 0, steps)
+    Args:
+        env, policy, params, key, env_params, first_env, backend: As for `episodes`.
+        positions: From `start`, or from the previous segment.
+        steps: How many to play.
 
-    return batching.in_groups(play, player.members_at_once(num_envs), constant=True)
+    Returns:
+        The new positions, and arrays of shape (steps, num_envs, ...) with no padding. No
+        derivative flows through either.
+
+    Example:
+        >>> key, policy = jax.random.key(0), jaxpg.MLP(outputs=2)
+        >>> params = policy.init(key, jnp.zeros(4))
+        >>> where = jaxpg.rollout.start("CartPole-v1", jax.random.key(1), num_envs=8)
+        >>> where, played = jaxpg.rollout.segment("CartPole-v1", policy, params, key, where, 50)
+        >>> print(played.mask.all(), played.terminated.any())
+        True True
+    """
+    task, steps = as_task(env, env_params), checks.count("rollout_steps", steps)
+    task.check_restarts()
+    player = _player(task, policy, params, block_steps=steps, restarts=True)
+    if positions.memory is None and player.model.initial_memory() is not None:
+        raise ValueError("the policy has memory: give start memory=policy.initial_memory()")
+    seeds = _seeds(key, first_env, len(positions.alive))
+    return backends.resolve(backend).segment(player, positions, seeds)

@@ -1,5 +1,6 @@
 """Tiny environments and networks whose right answers are known, for the tests to share."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -145,7 +146,7 @@ def assert_close(actual, expected, tolerance=1e-4):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=margin, equal_nan=False)
 
 
-def every_operation(x):
+def every_operation(x, searches=True):
     """A vector made from four numbers by every operation that the kernels allow."""
     a, b, c, _ = x
     i, j, p, q = (2 * a).astype(int), (2 * b).astype(int), a > 0, b < c
@@ -158,6 +159,9 @@ def every_operation(x):
         x[abs(i) & 3],
         *(x[::-1] * jnp.arange(4))[1:3],
         x.reshape(2, 2).T[0, 1],
+        x.reshape(2, 2).ravel()[1],
+        lax.stop_gradient(a),
+        jnp.concatenate([x, jnp.broadcast_to(jnp.copy(b), 2)])[5],
     ]
     integers = [
         *(i + j, i - j, i * j, -i, abs(i), i**2, jnp.square(i), jnp.maximum(i, j)),
@@ -169,8 +173,30 @@ def every_operation(x):
         i.astype(bool),
     ]
     reals += [x.sum(), x.max(), x.min(), x.prod() / 50]
-    flags += [(x > 0).any(), (x > 0).all()]
+    flags += [(x > 0).any(), (x > 0).all(), *([x.argmax() == 2] if searches else [])]
     return [jnp.stack(group).astype(float) for group in (reals, integers, flags)]
+
+
+_MOVES = (
+    lambda x: x.reshape(2, 3).T.ravel(),
+    lambda x: x.reshape(3, 2).reshape(2, 3)[::-1].ravel(),
+    lambda x: x - x.max(),
+    lambda x: x + x.reshape(2, 3).min((0, 1)),
+    lambda x: (x.reshape(2, 3) * x.reshape(2, 3).max(1, keepdims=True)).ravel() / 2,
+    lambda x: jnp.concatenate([x.reshape(3, 2).sum(0)] * 3) - x,
+    lambda x: x + x[:3].prod() / 8,
+    lambda x: x * x[x.argmax() - 2] / 2,
+    lambda x: jnp.concatenate([lax.dynamic_slice(x, [(x > 0).sum()], [2]), x[2:]]),
+    lambda x: jnp.stack([x[5], 1.0, x[0], x[1], x[1], x[2]]),
+    lambda x: jnp.where((x > 1).any(), x, lax.stop_gradient(x[::-1])),
+    jax.nn.relu,
+)
+
+
+def small_program(seed):
+    """A random function from six numbers to one, exact on whole numbers so that ties stay ties."""
+    moves = np.random.default_rng(seed).choice(_MOVES, 4)
+    return lambda x: (functools.reduce(lambda x, move: move(x), moves, x) * np.arange(1, 7)).sum()
 
 
 def assert_same_state(actual, expected):

@@ -30,7 +30,7 @@ BATCH_NORM = nn.Sequential([nn.BatchNorm(use_running_average=False), nn.Dense(2)
         ("reinforce", {"hidden": (8, 0)}, "hidden"),
         ("reinforce", {"gamma": 1.01}, r"gamma must be finite and in \[0, 1\]"),
         ("reinforce", {"learning_rate": np.nan}, "learning_rate"),
-        ("reinforce", {"horizon": 501}, "raise max_steps_in_episode in env_params"),
+        ("reinforce", {"horizon": 501}, "raise env_params.max_steps_in_episode"),
         ("reinforce", {"baseline": "mean"}, "unknown baseline"),
         ("reinforce", {"env_params": {"gravty": 1}}, "did you mean 'gravity'"),
         ("reinforce", {"learning_rte": 1}, "did you mean learning_rate"),

@@ -10,8 +10,8 @@ from gymnax.environments import spaces
 from probes import Probe, Table, Tabular, assert_close, bandit, corridor, flat, table
 
 import jaxpg
-from jaxpg.algorithms.agent import Agent
-from jaxpg.algorithms.ppo import _deal
+from jaxpg.algorithms.ppo import minibatch_indices
+from jaxpg.algorithms.sharding import split_batch
 from jaxpg.options import PPOOptions
 
 KEY = jax.random.key(0)
@@ -98,10 +98,26 @@ def test_clip_stops_ppo_once_a_probability_has_moved_that_far():
     np.testing.assert_allclose(found, [0.55, 0.6, 0.7], atol=0.003)
 
 
+def test_ppos_diagnostics_equal_those_worked_out_from_its_policies():
+    tables = corridor([0]).replace(reward=jnp.array([[-1.0, 1.0], [0, 0]]))
+    options = {"rollout_steps": 1, "minibatches": 1, "entropy_coef": 0, "optimizer": optax.sgd(0.5)}
+    once, twice = (tabular("ppo", tables, epochs=n, clip=0.24, **options) for n in (1, 2))
+    (moved, first), (_, second) = (algo.step(algo.init(KEY)) for algo in (once, twice))
+    assert first.approx_kl == first.clip_fraction == 0
+
+    # The second of two epochs sees the first one's policy. The mean reward counts the actions.
+    ratios = 2 * np.array(once.distribution(moved, 0).probs())
+    shares = np.array([1 - first.episode_return, 1 + first.episode_return]) / 2
+    assert second.approx_kl == pytest.approx(shares @ (ratios - 1 - np.log(ratios)) / 2, rel=1e-4)
+    assert second.clip_fraction == pytest.approx(shares @ (abs(ratios - 1) > 0.24) / 2)
+    assert second.clip_fraction > 0
+    assert second.by_name().keys() - first._fields == {"approx_kl", "clip_fraction"}
+    assert not hasattr(second, "value_of_nothing")
+
+
 def test_each_epoch_deals_out_every_sample_once():
     options = PPOOptions("CartPole-v1", num_envs=6, rollout_steps=10, minibatches=4)
-    agent = Agent(options, has_critic=True, runs_on=True)
-    first, second = _deal(agent, options, KEY)[:2]
+    first, second = minibatch_indices(options, split_batch(None, 6), KEY)[:2]
     assert sorted(first.ravel().tolist()) == list(range(60))
     assert set(first[0].tolist()) != set(second[0].tolist())
 

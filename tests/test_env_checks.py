@@ -145,7 +145,7 @@ class Timeless(Probe):
         ("MountainCar-v1", None, "did you mean 'MountainCar-v0'"),
         (gymnasium.make("CartPole-v1"), None, "must be written in JAX"),
         (type(CARTPOLE), None, "pass an instance"),
-        (bandit(sum, gymnasium.spaces.Discrete(2)), None, r"gymnasium.*Discrete.* from gymnax\."),
+        (bandit(sum, gymnasium.spaces.Discrete(2)), None, r"gymnasium.*Discrete.* or gymnax\."),
         (Outdated(lambda key: jnp.ones(1), None, 5), None, r"is_terminated.* gymnax 0\.0\.x"),
         (environment.Environment(), None, "does not define action_space"),
         (Timeless(None, None, 5), None, "no field time"),

@@ -9,7 +9,6 @@ from probes import Probe, assert_close, every_operation, flat
 
 import jaxpg
 from benchmarks.agreement import CLASSIC_CONTROL, float64_error, one_update, update_error
-from jaxpg.kernels.backend import XLA_STAGES, fused_stages
 
 pytestmark = [pytest.mark.gpu, pytest.mark.kernels]
 KEY = jax.random.key(0)
@@ -29,12 +28,12 @@ KEY = jax.random.key(0)
     ],
     ids=str,
 )
-def test_both_backends_give_the_same_update(name, options):
+def test_the_kernels_give_the_references_update(name, options):
     assert update_error(name, **{"horizon": 47} | options) < 1e-3
 
 
 @pytest.mark.parametrize("group", range(3))
-def test_every_allowed_operation_agrees_with_xla(group):
+def test_every_allowed_operation_agrees_with_the_reference(group):
     def move(key, seen, action):
         results = every_operation(seen)[group]
         return seen, (results * np.linspace(1, 2, len(results), dtype="f4")).sum(), False
@@ -42,10 +41,12 @@ def test_every_allowed_operation_agrees_with_xla(group):
     env, policy = Probe(lambda key: 3 * jax.random.normal(key, (4,)), move, 2), jaxpg.MLP(2, (8,))
     params = policy.init(KEY, jnp.zeros(4))
 
-    def rewards(stages):
-        return jax.jit(lambda: stages.episodes(env, policy, params, KEY, 999).reward)()
+    def rewards(backend):
+        return jax.jit(
+            lambda: jaxpg.rollout.episodes(env, policy, params, KEY, 999, backend=backend).reward
+        )()
 
-    np.testing.assert_allclose(rewards(fused_stages()), rewards(XLA_STAGES), rtol=1e-4, atol=1e-3)
+    np.testing.assert_allclose(rewards("fused"), rewards("reference"), rtol=1e-4, atol=1e-3)
 
 
 def test_a_population_with_its_own_physics_agrees_with_xla():

@@ -11,8 +11,8 @@ import pytest
 from probes import assert_same_state, bandit
 
 import jaxpg
+from jaxpg.backends import devices
 from jaxpg.cli import cache as compilation_cache
-from jaxpg.compute import hardware
 
 
 @cache
@@ -86,7 +86,7 @@ def test_a_containers_limit_is_found(tmp_path, listing, files, limits):
     for name, text in (contents | {"proc/self/cgroup": listing}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert list(hardware.container_limits(tmp_path)) == limits
+    assert list(devices.container_limits(tmp_path)) == limits
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_a_containers_limit_is_found(tmp_path, listing, files, limits):
     ],
 )
 def test_what_outgrows_a_container_is_refused_by_name(monkeypatch, name, options, cause):
-    monkeypatch.setattr(hardware, "container_limits", lambda: [4 * 10**9])
+    monkeypatch.setattr(devices, "container_limits", lambda: [4 * 10**9])
     with pytest.raises(ValueError, match=cause):
         getattr(jaxpg, name)("CartPole-v1", **options)
 
@@ -112,6 +112,7 @@ def test_what_outgrows_a_container_is_refused_by_name(monkeypatch, name, options
     [
         ("reinforce", {"hidden": (3000, 3000)}),
         ("a2c", {"hidden": (512, 512), "num_envs": 100_000, "rollout_steps": 2}),
+        ("reinforce", {"hidden": (256, 256), "num_envs": 1000, "backend": "reference"}),
     ],
 )
 def test_the_estimate_is_near_what_xla_reserves(monkeypatch, name, options):
@@ -122,9 +123,9 @@ def test_the_estimate_is_near_what_xla_reserves(monkeypatch, name, options):
     state = jax.eval_shape(algo.init, jax.random.key(0))
     sizes = algo.step.lower(state).compile().memory_analysis()
     real = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
-    monkeypatch.setattr(hardware, "memory_bytes", lambda: 1.5 * real)
+    monkeypatch.setattr(devices, "memory_bytes", lambda _: 1.5 * real)
     build()
-    monkeypatch.setattr(hardware, "memory_bytes", lambda: real / 1.5)
+    monkeypatch.setattr(devices, "memory_bytes", lambda _: real / 1.5)
     with pytest.raises(ValueError, match="memory"):
         build()
 

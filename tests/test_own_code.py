@@ -11,7 +11,8 @@ from jax.experimental import io_callback
 from probes import Probe, ProbeState, assert_close, assert_same_state, bandit, random_params
 
 import jaxpg
-from jaxpg import policies
+from jaxpg.backends.xla import rewritings
+from jaxpg.backends.xla.tuning import CPU
 
 KEY = jax.random.key(0)
 SMALL = {"reinforce": {"num_envs": 4}, "ppo": {"num_envs": 4, "rollout_steps": 6}}
@@ -113,7 +114,7 @@ def test_sines_and_cosines_of_large_angles_are_right(name):
 def test_a_layer_in_half_precision_sums_as_it_does_alone():
     layer, seen = nn.Dense(5, dtype=jnp.bfloat16), np.linspace(-3, 7, 8, dtype="f4")
     params = random_params(layer, seen)
-    found = jax.jit(lambda: policies.distribution(layer, params, seen).logits)()
+    found = jax.jit(rewritings.faster(CPU, layer.apply))(params, seen)
     np.testing.assert_array_equal(found, jax.jit(layer.apply)(params, seen))
 
 

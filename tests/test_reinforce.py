@@ -23,7 +23,7 @@ from probes import (
 )
 
 import jaxpg
-from jaxpg.algorithms.interface import Counter
+from jaxpg.algorithms.state import Counter
 from jaxpg.rollout import Trajectory
 
 KEY = jax.random.key(0)
@@ -40,16 +40,17 @@ def trained():
 
 
 @pytest.mark.parametrize(
-    ("returns", "baseline", "num_envs"),
+    ("returns", "baseline", "num_envs", "backend"),
     [
-        ("to_go", "leave_one_out", 3),
-        ("trajectory", "leave_one_out", 3),
-        ("to_go", "none", 1),
-        ("trajectory", "none", 3),
-        ("to_go", "value", 3),
+        ("to_go", "leave_one_out", 3, "xla"),
+        ("to_go", "leave_one_out", 3, "reference"),
+        ("trajectory", "leave_one_out", 3, "xla"),
+        ("to_go", "none", 1, "xla"),
+        ("trajectory", "none", 3, "xla"),
+        ("to_go", "value", 3, "xla"),
     ],
 )
-def test_the_mean_update_is_the_exact_gradient(returns, baseline, num_envs):
+def test_the_mean_update_is_the_exact_gradient(returns, baseline, num_envs, backend):
     rng = np.random.default_rng(0)
     tables = Tables(
         max_steps_in_episode=4,
@@ -61,7 +62,12 @@ def test_the_mean_update_is_the_exact_gradient(returns, baseline, num_envs):
     logits, critic = rng.normal(size=(4, 2)), Table((4,)) if baseline == "value" else None
     options = {"returns": returns, "baseline": baseline, "num_envs": num_envs, "critic": critic}
     algo = jaxpg.reinforce(
-        Tabular(tables), policy=Table((4, 2)), optimizer=optax.sgd(1.0), gamma=1, **options
+        Tabular(tables),
+        policy=Table((4, 2)),
+        optimizer=optax.sgd(1.0),
+        gamma=1,
+        backend=backend,
+        **options,
     )
 
     def update(key):
@@ -83,8 +89,7 @@ def test_the_textbook_gradient_equals_one_worked_out_in_numpy(monkeypatch):
     seen, actions, length = rng.normal(size=(1500, 4)), rng.integers(2, size=1500), 23
     mask = np.arange(1500) < length
     episode = Trajectory(*(jnp.asarray(x)[:, None] for x in (seen, actions, 1.0 * mask, mask)))
-    stages = jaxpg.kernels.backend.XLA_STAGES._replace(episodes=lambda *_, **__: episode)
-    monkeypatch.setattr("jaxpg.kernels.backend.XLA_STAGES", stages)
+    monkeypatch.setattr("jaxpg.rollout.episodes", lambda *_, **__: episode)
     algo = jaxpg.preset("textbook").build()
     before = algo.init(KEY)
     after, _ = algo.step(before)

@@ -12,7 +12,7 @@ import pytest
 from probes import Probe, assert_same_state, bandit
 
 import jaxpg
-from jaxpg.algorithms.interface import Counter
+from jaxpg.algorithms.state import Counter
 from jaxpg.runs import log, training
 from jaxpg.runs.directory import RunDirectory
 

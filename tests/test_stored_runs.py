@@ -44,11 +44,11 @@ def test_the_first_format_opens_with_its_statistics_and_trains_on(tmp_path):
     assert log.read(run / "metrics.csv")["update"].tolist() == list(range(1, 43))
 
 
-@pytest.mark.parametrize("name", ["continuous", "bytes"])
-def test_the_first_format_acts_and_resumes_as_its_release_did(name, tmp_path):
-    run, key = copy_of(f"format-1-{name}", tmp_path), jax.random.key(7)
+@pytest.mark.parametrize("name", ["format-1-continuous", "format-1-bytes", "format-2-ppo"])
+def test_a_stored_run_acts_and_resumes_as_it_did_when_written(name, tmp_path):
+    run, key = copy_of(name, tmp_path), jax.random.key(7)
     expected = json.loads((run / "expected.json").read_text())
-    own = {"env": pictures()} if name == "bytes" else {}
+    own = {"env": pictures()} if name.endswith("bytes") else {}
     algo, state = jaxpg.load(run, **own)
     seen = algo.env.reset(key, algo.env_params)[0]
     np.testing.assert_allclose(flat(algo.distribution(state, seen)), expected["outputs"], 1e-5)

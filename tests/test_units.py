@@ -12,7 +12,7 @@ from probes import Probe, assert_close, bandit, pictures
 
 import jaxpg
 from jaxpg import normalization
-from jaxpg.envs import Task
+from jaxpg.envs.resolve import as_task
 
 KEY = jax.random.key(0)
 LARGEST = np.finfo(np.float32).max
@@ -86,7 +86,7 @@ def test_what_the_networks_see_follows_from_the_space(dtype, space, scaled):
 
 
 def test_normalised_pixels_are_not_scaled_twice():
-    assert Task(pictures()).pixels == (True,)
+    assert as_task(pictures()).encodings.pixels == (True,)
     assert jaxpg.reinforce(pictures(), normalize_observations=True).policy.pixels == ()
 
 

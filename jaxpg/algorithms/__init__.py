@@ -1,1 +1,1 @@
-"""The algorithms, each a short file that wires the shared stages together."""
+"""`reinforce`, `a2c` and `ppo` are each one update. The other modules are what they share."""

@@ -3,36 +3,48 @@
 from jaxtyping import Array
 
 from jaxpg import gradient
+from jaxpg.algorithms import critics, exploration, learning, normalizers
 from jaxpg.algorithms.actor_critic import collect
-from jaxpg.algorithms.agent import Agent
-from jaxpg.algorithms.assemble import assemble, takes
-from jaxpg.algorithms.interface import Algorithm, Metrics, State
-from jaxpg.kernels.backend import choose_backend
+from jaxpg.algorithms.algorithm import Algorithm
+from jaxpg.algorithms.keywords import keywords_from
+from jaxpg.algorithms.metrics import Metrics, summarize
+from jaxpg.algorithms.parts import Parts, build_parts
+from jaxpg.algorithms.state import State
 from jaxpg.options import A2COptions
 
 
-@takes(A2COptions)
+def update(parts: Parts[A2COptions], state: State, key: Array) -> tuple[State, Metrics]:
+    options, axis_name = parts.options, parts.sharding.axis_name
+    policy = normalizers.with_normalized_observations(parts.policy.model, state.observation_stats)
+    state, (played, advantages, targets, totals) = collect(parts, policy, state, key)
+    total, _ = gradient.summed_policy_gradient(
+        policy,
+        state.params,
+        played,
+        advantages,
+        entropy_coef=exploration.entropy_coef(options, state.updates),
+        on_policy=True,
+        backend=parts.backend,
+    )
+    count = options.num_envs * options.rollout_steps
+    state, norm = learning.update_policy(parts, state, total, count)
+    state, critic_norm = critics.fit(parts, state, played.observation, targets, None, count)
+    state = normalizers.add_observations(state, played, axis_name)
+    return state, summarize(totals, norm, critic_norm, axis_name)
+
+
+@keywords_from(A2COptions)
 def a2c(options: A2COptions) -> Algorithm:
-    """Advantage actor-critic. Each update plays `rollout_steps` steps in every environment."""
-    agent = Agent(options, has_critic=True, runs_on=True)
-    backend, _ = choose_backend(options.backend, lambda: "the kernels serve reinforce, not a2c")
-    steps = options.rollout_steps
+    """Advantage actor-critic. Each update plays `rollout_steps` steps in every environment.
 
-    def update(before: State, key: Array) -> tuple[State, Metrics]:
-        state, (trajectory, advantages, targets, totals) = collect(agent, options, before, key)
-        direction = gradient.policy_gradient(
-            agent.seeing(agent.policy, state),
-            state.params,
-            trajectory,
-            advantages,
-            entropy_coef=agent.entropy_coef(before),
-            on_policy=True,
-        )
-        critic_direction = gradient.critic_gradient(
-            agent.seeing(agent.critic, state), state.critic_params, trajectory.observation, targets
-        )
-        state, norm = agent.learn_policy(state, direction, steps)
-        state, critic_norm = agent.learn_critic(state, critic_direction, targets.size)
-        return agent.conclude(before, state, trajectory, totals, norm, critic_norm)
+    The policy follows the mean over those steps of `A[t] * grad log pi(a[t] | s[t])`, where `A`
+    is the generalised advantage estimate. The critic `V` moves toward `V + A`.
 
-    return assemble("a2c", agent, update, steps, backend)
+    Example:
+        >>> algo = jaxpg.a2c("CartPole-v1", num_envs=16, rollout_steps=32)
+        >>> state, metrics = algo.step(algo.init(jax.random.key(0)))
+        >>> print(metrics.env_steps)
+        512
+    """
+    parts = build_parts(options, has_critic=True, episodes_span_updates=True)
+    return Algorithm("a2c", parts, update, options.rollout_steps)

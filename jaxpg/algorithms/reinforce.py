@@ -3,53 +3,75 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxpg import gradient, returns
-from jaxpg.algorithms.agent import Agent, Totals
-from jaxpg.algorithms.assemble import assemble, takes
-from jaxpg.algorithms.interface import Algorithm, Metrics, State
-from jaxpg.kernels.backend import choose_backend
+from jaxpg import gradient, returns, rollout
+from jaxpg.algorithms import critics, exploration, learning, normalizers
+from jaxpg.algorithms.algorithm import Algorithm
+from jaxpg.algorithms.keywords import keywords_from
+from jaxpg.algorithms.metrics import Metrics, Totals, summarize
+from jaxpg.algorithms.parts import Parts, build_parts
+from jaxpg.algorithms.state import State
 from jaxpg.options import ReinforceOptions
 
 
-@takes(ReinforceOptions)
+def update(parts: Parts[ReinforceOptions], state: State, key: Array) -> tuple[State, Metrics]:
+    options, backend, axis_name = parts.options, parts.backend, parts.sharding.axis_name
+    policy = normalizers.with_normalized_observations(parts.policy.model, state.observation_stats)
+    played = rollout.episodes(
+        parts.task,
+        policy,
+        state.params,
+        key,
+        parts.sharding.local_envs,
+        horizon=options.horizon,
+        first_env=parts.sharding.first_env(),
+        backend=backend,
+    )
+    seen, mask = played.observation, played.mask
+    state, reward = normalizers.scale_rewards(
+        state, played, ~mask, options.gamma, axis_name, backend
+    )
+    to_go = returns.discounted_sums(reward, options.gamma, backend=backend)  # padding holds zeros
+
+    values, critic_norm = None, jnp.zeros(())
+    if options.baseline == "value":
+        values = critics.values(parts, state, seen, mask)
+        state, critic_norm = critics.fit(parts, state, seen, to_go, mask, options.num_envs)
+
+    weights = returns.weights(
+        to_go,
+        mask,
+        returns=options.returns,
+        baseline=options.baseline,
+        normalize=options.normalize,
+        values=values,
+        axis_name=axis_name,
+    )
+    bonus = exploration.entropy_coef(options, state.updates)
+    total, entropy = gradient.summed_policy_gradient(
+        policy, state.params, played, weights, entropy_coef=bonus, on_policy=True, backend=backend
+    )
+    state, norm = learning.update_policy(parts, state, total, options.num_envs)
+    state = normalizers.add_observations(state, played, axis_name)
+
+    # Floats add up faster, and count an episode's steps exactly.
+    steps = mask.sum(0, float).astype(jnp.int32).sum(dtype=jnp.int32)
+    totals = Totals(jnp.int32(mask.shape[1]), played.reward.sum(), steps, steps, entropy)
+    return state, summarize(totals, norm, critic_norm, axis_name)
+
+
+@keywords_from(ReinforceOptions)
 def reinforce(options: ReinforceOptions) -> Algorithm:
-    """Monte Carlo policy gradient. Each update plays `num_envs` whole episodes."""
-    agent = Agent(options, has_critic=options.baseline == "value", runs_on=False)
-    horizon, num_envs = agent.task.horizon(options.horizon), agent.local_envs
-    backend, stages = choose_backend(options.backend, agent.kernel_obstacle)
+    """Monte Carlo policy gradient. Each update plays `num_envs` whole episodes.
 
-    def update(before: State, key: Array) -> tuple[State, Metrics]:
-        policy, params = agent.seeing(agent.policy, before), before.params
-        trajectory = stages.episodes(
-            agent.task, policy, params, key, num_envs, horizon=horizon, first_env=agent.first_env()
-        )
-        observations, mask = trajectory.observation, trajectory.mask
-        state, reward = agent.scaled_rewards(before, trajectory, ended=~mask)
-        to_go = stages.discounted_sums(reward, options.gamma)  # the padding holds zeros
+    It follows the mean over them of `sum_t (G[t] - b[t]) * grad log pi(a[t] | s[t])`, where
+    `G[t]` is the discounted reward from step t on, and `b[t]` is the baseline.
 
-        values, critic_norm = None, jnp.zeros(())
-        if agent.critic is not None:
-            values = agent.values(state, observations, mask)
-            critic = agent.seeing(agent.critic, state)
-            total = gradient.critic_gradient(critic, state.critic_params, observations, to_go, mask)
-            state, critic_norm = agent.learn_critic(state, total, num_envs)
-
-        weights = returns.weights(
-            to_go,
-            mask,
-            returns=options.returns,
-            baseline=options.baseline,
-            normalize=options.normalize,
-            values=values,
-            axis_name=agent.axis_name,
-        )
-        direction, entropy = stages.gradient_and_entropy(
-            policy, params, trajectory, weights, entropy_coef=agent.entropy_coef(before)
-        )
-        state, norm = agent.learn_policy(state, direction)
-        # Floats add up faster, and count an episode's steps exactly.
-        steps = mask.sum(0, float).astype(jnp.int32).sum(dtype=jnp.int32)
-        totals = Totals(jnp.int32(num_envs), trajectory.reward.sum(), steps, steps, entropy)
-        return agent.conclude(before, state, trajectory, totals, norm, critic_norm)
-
-    return assemble("reinforce", agent, update, horizon, backend)
+    Example:
+        >>> algo = jaxpg.reinforce("CartPole-v1")
+        >>> state, metrics = algo.train(algo.init(jax.random.key(0)), 50)
+        >>> print(metrics.episode_return[-1] > 400)
+        True
+    """
+    has_critic = options.baseline == "value"
+    parts = build_parts(options, has_critic=has_critic, episodes_span_updates=False)
+    return Algorithm("reinforce", parts, update, parts.task.horizon(options.horizon))

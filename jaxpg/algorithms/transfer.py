@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from jaxpg.algorithms.agent import Agent
-from jaxpg.algorithms.interface import State
+from jaxpg.algorithms import normalizers
+from jaxpg.algorithms.parts import Parts
+from jaxpg.algorithms.state import State, check_made_with
 
 
 def shaped_like(
@@ -24,24 +25,24 @@ def shaped_like(
     raise ValueError(f"{name} must have the shapes {wanted}, not {found}; {advice}")
 
 
-def adopted(agent: Agent, state: State) -> State:
-    """`state`, marked as this agent's."""
-    state.check_made_with(agent.made_with)
-    return state.replace(made_with=agent.made_with)
+def adopted(parts: Parts, state: State) -> State:
+    """`state`, marked as this algorithm's."""
+    check_made_with(state, parts.made_with)
+    return state.replace(made_with=parts.made_with)
 
 
-def _from_state(agent: Agent, state: State) -> dict[str, Any]:
+def _from_state(parts: Parts, state: State) -> dict[str, Any]:
     if not isinstance(state, State):
         raise TypeError("start_from must be a whole state; for weights alone, use params=")
-    state.check_made_with(agent.made_with)
+    check_made_with(state, parts.made_with)
     was_normalized = state.observation_stats is not None
-    if was_normalized != agent.options.normalize_observations:
+    if was_normalized != parts.options.normalize_observations:
         raise ValueError(
             f"start_from was trained with normalize_observations={was_normalized}, and its weights "
             "expect such inputs: build the algorithm with that too"
         )
-    shapes = {"params": agent.param_shapes, "critic_params": agent.critic_shapes}
-    shapes |= jax.eval_shape(agent.initial_statistics)
+    shapes = {"params": parts.policy.shapes, "critic_params": parts.critic and parts.critic.shapes}
+    shapes |= jax.eval_shape(lambda: normalizers.initial_statistics(parts.options, parts.task))
     advice = "build the algorithm with the same networks"
     return {
         field: shaped_like(f"start_from.{field}", getattr(state, field), like, advice)
@@ -50,17 +51,17 @@ def _from_state(agent: Agent, state: State) -> dict[str, Any]:
     }
 
 
-def learned_parts(agent: Agent, params: PyTree, start_from: State | None) -> dict[str, Any]:
+def learned_fields(parts: Parts, params: PyTree, start_from: State | None) -> dict[str, Any]:
     """The fields of a new state that `init`'s arguments supply."""
     if start_from is not None and params is not None:
         raise ValueError("give params= or start_from=, and not both")
     if start_from is not None:
-        return _from_state(agent, start_from)
+        return _from_state(parts, start_from)
     if params is None:
         return {}
-    if agent.options.normalize_observations or isinstance(params, State):
+    if parts.options.normalize_observations or isinstance(params, State):
         raise ValueError(
             "params= takes weights alone, without the statistics that normalize_observations "
             "feeds them through: pass the whole state, as init(key, start_from=state)"
         )
-    return {"params": shaped_like("params", params, agent.param_shapes)}
+    return {"params": shaped_like("params", params, parts.policy.shapes)}

@@ -14,7 +14,7 @@ from jaxpg.runs.directory import RunDirectory
 from jaxpg.runs.record import Record
 
 if TYPE_CHECKING:
-    from jaxpg.algorithms.interface import Algorithm
+    from jaxpg.algorithms.algorithm import Algorithm
 
 
 def check_tensorboard(wanted: bool) -> None:

@@ -9,7 +9,7 @@ from jaxpg.presets import Preset
 from jaxpg.runs.record import Record
 
 if TYPE_CHECKING:
-    from jaxpg.algorithms.interface import Algorithm
+    from jaxpg.algorithms.algorithm import Algorithm
 
 
 def is_own(name: str) -> bool:
@@ -31,21 +31,20 @@ def import_environment(name: str) -> tuple[Any, Any]:
     env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not hasattr(env, "action_space"):
         raise TypeError(
-            f"{name} must return a gymnax environment or an (env, env_params) pair, "
-            f"not {made!r:.60}"
+            f"{name} must return an environment or an (env, env_params) pair, not {made!r:.60}"
         )
-    return env, env.default_params if params is None else params
+    return env, getattr(env, "default_params", None) if params is None else params
 
 
 def env_keywords(preset: Preset) -> dict[str, Any]:
     """The `env` and `env_params` to build the preset with. This starts JAX."""
-    from jaxpg import envs
+    from jaxpg.envs.gymnax import parameters, registry
 
     changes = preset.options.get("env_params", {})
     if not is_own(preset.env):
-        return {"env": envs.canonical_id(preset.env), "env_params": changes}
+        return {"env": registry.canonical_id(preset.env), "env_params": changes}
     env, params = import_environment(preset.env)
-    return {"env": env, "env_params": envs.changed(params, changes)}
+    return {"env": env, "env_params": parameters.changed(params, changes)}
 
 
 def rebuild(record: Record, env: str | None, **keywords: Any) -> "Algorithm":

@@ -11,10 +11,6 @@ import psutil
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
-# With fewer environments each than this, more devices cost more than they save.
-_LEAST_ENVS_PER_CPU = 32
-_LEAST_ENVS_PER_ACCELERATOR = 4096
-
 
 def hide_abandoned_writes() -> None:
     """When one write of a checkpoint fails, each of the others would print a traceback."""
@@ -59,16 +55,17 @@ def local_devices(cpu_devices: int, asked: int | None) -> list[Any]:
 def choose_mesh(options: Any, asked: int | None = None, saved: int | None = None) -> "Mesh | None":
     """Start JAX, and choose the devices to split `options.num_envs` over. One needs no mesh.
 
-    `asked` is an order. `saved`, the count that a run began with, is kept if there are so many.
+    Raises if fewer devices exist than were `asked` for. `saved`, the count that a run began with,
+    is kept if there are so many.
     """
     import jax
 
-    on_cpu = useful_devices(options, cores(), _LEAST_ENVS_PER_CPU)
-    devices = local_devices(asked or saved or on_cpu, asked)
-    if asked or (saved and saved <= len(devices)):
+    from jaxpg.backends import devices
+
+    cpus = useful_devices(options, cores(), devices.LEAST_ENVS_PER_CPU)
+    found = local_devices(asked or saved or cpus, asked)
+    if asked or (saved and saved <= len(found)):
         count = asked or saved
-    elif devices[0].platform == "cpu":
-        count = min(on_cpu, len(devices))
     else:
-        count = useful_devices(options, len(devices), _LEAST_ENVS_PER_ACCELERATOR)
-    return None if count == 1 else jax.sharding.Mesh(devices[:count], ("envs",))
+        count = useful_devices(options, *devices.worth_using(found, cpus))
+    return None if count == 1 else jax.sharding.Mesh(found[:count], ("envs",))

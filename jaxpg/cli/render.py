@@ -33,16 +33,18 @@ def render(
 
     import jax
 
-    from jaxpg import envs, rollout
+    from jaxpg import rollout
+    from jaxpg.envs.resolve import as_task
     from jaxpg.runs import pictures, saving
 
-    task = envs.Task(algo.env, algo.env_params)
-    paint = pictures.painter(algo.env.name if env else record.env, task.shapes[0])
+    task = as_task(algo.env, algo.env_params)
+    paint = pictures.painter(algo.env.name if env else record.env, task.observation_shape)
     state, policy = saving.restore(run, algo), SimpleNamespace(apply=algo.distribution)
+    backend = "reference" if algo.backend.name == "reference" else "auto"
 
     @jax.jit
     def play(state: Any, key: jax.Array) -> rollout.Trajectory:
-        return rollout.episodes(task, policy, state, key, episodes, greedy=greedy)
+        return rollout.episodes(task, policy, state, key, episodes, greedy=greedy, backend=backend)
 
     played = jax.device_get(play(state, jax.random.key(seed)))
     shown = [

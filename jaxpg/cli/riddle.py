@@ -83,7 +83,7 @@ def riddle(
     )
     state, history = algo.train(algo.init(jax.random.key(seed)), updates)
     final, strategies = jax.device_get(
-        (algo.evaluate(state), jax.jit(games.State.strategies)(state))
+        (algo.evaluate(state), jax.jit(games.GameState.strategies)(state))
     )
     guesser, placer = map(_likeliest, (game.guesses, game.placements), strategies)
     if json:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-import jaxpg
 from jaxpg import checks
 from jaxpg.cli import environments, figures, output, process, progress
 from jaxpg.cli.arguments import Count, Json, OptionalCount, OptionalPath, OptionalReal, Seed
@@ -107,8 +106,12 @@ def sweep(
     chosen = process.local_devices(devices or min(process.cores(), members), asked=devices)
     check_can_hold_runs(out or output.RUNS)
     preset = replace(preset, options=preset.keywords(**environments.env_keywords(preset)))
+
+    from jaxpg import sweeps
+    from jaxpg.runs import saving
+
     with progress.display("member", 0, members) as show:
-        result = jaxpg.sweep(
+        result = sweeps.sweep(
             preset,
             axes,
             seeds=range(first_seed, first_seed + seeds),
@@ -129,7 +132,7 @@ def sweep(
     if not result.best.diverged:
         runs["best"] = result.best.number
     for name, number in runs.items():
-        jaxpg.save(out / name, *result.take(number))
+        saving.save(out / name, *result.take(number))
     _draw(result, preset.env, out / "curves.png")
     if diverged := [str(member.number) for member in result.members if member.diverged]:
         output.note(f"warning: these members diverged: {', '.join(diverged)}")

@@ -1,7 +1,6 @@
-"""One view of any gymnax environment: built in, wrapped, or a user's own."""
+"""The `Environment` protocol and its spaces. gymnax's environments are adapted to it."""
 
-from jaxpg.envs.parameters import changed
-from jaxpg.envs.registry import canonical_id
-from jaxpg.envs.task import Task, as_task
+from jaxpg.envs.protocol import Environment, TimeStep
+from jaxpg.envs.spaces import Box, Discrete
 
-__all__ = ["Task", "as_task", "canonical_id", "changed"]
+__all__ = ["Box", "Discrete", "Environment", "TimeStep"]

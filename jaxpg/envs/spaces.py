@@ -1,23 +1,55 @@
-"""What an environment's spaces say about its actions and observations."""
+"""The spaces of actions and observations, and what they say about units and encodings."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments.spaces import Box, Dict, Discrete, Tuple
+from jaxtyping import PyTree
 
 # Larger bounds, such as the greatest float32, only stand in for infinity.
 _LARGEST_BOUND = 1e18
 _LARGEST_SMALL_NUMBER = 10  # networks cope with inputs up to this as they are
 
 
+@dataclass(frozen=True)
+class Discrete:
+    """The integers from 0 to `n - 1`.
+
+    Args:
+        n: How many there are.
+        dtype: That in which the environment takes them.
+    """
+
+    n: int
+    dtype: Any = np.int32
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """Arrays between two bounds.
+
+    Args:
+        low: A number or an array, which broadcasts to `shape`. It may be minus infinity.
+        high: Likewise.
+        shape: That of the arrays.
+        dtype: Theirs.
+    """
+
+    low: Any
+    high: Any
+    shape: tuple[int, ...]
+    dtype: Any = np.float32
+
+
 def check_action_space(space: Any) -> None:
     kind = type(space)
     if not isinstance(space, Discrete | Box):
         raise ValueError(
-            f"unsupported action space {kind.__module__}.{kind.__qualname__}: action_space must "
-            "return a Discrete or a Box from gymnax.environments.spaces"
+            f"unsupported action space {kind.__module__}.{kind.__qualname__}: it must be a "
+            "Discrete or a Box, from jaxpg.envs or gymnax.environments.spaces"
         )
     if isinstance(space, Box) and not jnp.issubdtype(space.dtype, jnp.floating):
         raise ValueError("unsupported action space: a Box must hold floats; use Discrete")
@@ -47,20 +79,20 @@ def center_and_half_width(box: Box) -> tuple[Any, Any]:
     return _hashable(center), _hashable(xp.where(closed, (high - low) / 2, 1.0))
 
 
-def part_at(space: Any, path: tuple[Any, ...]) -> Any:
+def _part_at(space: Any, path: tuple[Any, ...]) -> Any:
     """The part of an observation space that describes the leaf at a pytree path, or None."""
     for entry in path:
         name = jax.tree_util.keystr((entry,), simple=True)
-        if isinstance(space, Dict):
-            space = {str(key): part for key, part in space.spaces.items()}.get(name)
-        elif isinstance(space, Tuple) and name.isdigit():
-            space = space.spaces[int(name)]
+        if isinstance(space, Mapping):
+            space = {str(key): part for key, part in space.items()}.get(name)
+        elif isinstance(space, Sequence) and name.isdigit():
+            space = space[int(name)]
         else:
-            return None
+            space = getattr(space, name, None)
     return space
 
 
-def categories(space: Any, leaf: Any) -> int:
+def _categories(space: Any, leaf: Any) -> int:
     """How many labels this array of an observation can hold, or 0 if it holds numbers."""
     is_label = isinstance(space, Discrete) and jnp.issubdtype(leaf.dtype, jnp.integer)
     return int(space.n) if is_label else 0
@@ -70,7 +102,7 @@ def _is_bytes(leaf: Any) -> bool:
     return leaf.dtype in (np.uint8, np.int8)
 
 
-def holds_pixels(space: Any, leaf: Any) -> bool:
+def _holds_pixels(space: Any, leaf: Any) -> bool:
     """Whether this array of an observation holds bytes that span their range."""
     if not hasattr(space, "high") or _is_traced(space.low, space.high):
         return _is_bytes(leaf) and not hasattr(space, "n")
@@ -82,13 +114,13 @@ def holds_pixels(space: Any, leaf: Any) -> bool:
     return (low, high) == (0, 255) and not is_converted
 
 
-def log_bases(space: Any, leaf: Any) -> Any:
+def _log_bases(space: Any, leaf: Any) -> Any:
     """Per feature: a base whose logarithm brings a large count or coordinate near one, or else 0.
 
     None if all are 0. Bounds are often loose, so a symmetric range is not believed, and the base
     is capped so that small values stay apart.
     """
-    if not isinstance(space, Box) or _is_bytes(leaf) or holds_pixels(space, leaf):
+    if not isinstance(space, Box) or _is_bytes(leaf) or _holds_pixels(space, leaf):
         return None
     if not {np.shape(space.low), np.shape(space.high)} <= {(), leaf.shape}:
         return None
@@ -96,3 +128,23 @@ def log_bases(space: Any, leaf: Any) -> Any:
     is_large = (low >= 0) & (high > _LARGEST_SMALL_NUMBER) & (high < _LARGEST_BOUND)
     bases = xp.where(is_large, xp.minimum(high, 256.0), 0.0)
     return _hashable(bases) if xp is jnp or bases.any() else None
+
+
+class Encodings(NamedTuple):
+    """How the MLP takes in each leaf of an observation, named as its fields are."""
+
+    categories: tuple[int, ...]
+    pixels: tuple[bool, ...]
+    log_bases: tuple[Any, ...]
+
+    def scaling(self) -> dict[str, Any]:
+        """The fields that bring large observations near one, if there are any such."""
+        fields: dict[str, Any] = {"pixels": self.pixels} if any(self.pixels) else {}
+        has_logs = any(bases is not None for bases in self.log_bases)
+        return fields | ({"log_bases": self.log_bases} if has_logs else {})
+
+
+def encodings(space: Any, observation: PyTree) -> Encodings:
+    leaves = [(_part_at(space, path), x) for path, x in jax.tree.leaves_with_path(observation)]
+    rules: Any = _categories, _holds_pixels, _log_bases
+    return Encodings(*(tuple(rule(*leaf) for leaf in leaves) for rule in rules))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 
-class Metrics(NamedTuple):
+class GameMetrics(NamedTuple):
     """How good a pair of strategies is, in the payoff's own units."""
 
     value: Array  # what the row player expects
@@ -63,8 +63,8 @@ class Game(NamedTuple):
             -jnp.matmul(row, self.table, precision="highest"),
         )
 
-    def metrics(self, row: Array, rewards: tuple[Array, Array]) -> Metrics:
+    def metrics(self, row: Array, rewards: tuple[Array, Array]) -> GameMetrics:
         value, floor, ceiling = (row * rewards[0]).sum(), -rewards[1].max(), rewards[0].max()
         gap = self.span * jnp.maximum(ceiling - floor, 0)  # rounding can take it below zero
         value, floor, ceiling = (self.centre + self.span * x for x in (value, floor, ceiling))
-        return Metrics(value, gap, floor, ceiling)
+        return GameMetrics(value, gap, floor, ceiling)

@@ -9,14 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import struct
-from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxpg import checks
-from jaxpg.compute import native, streams
+from jaxpg import backends, checks, streams
 from jaxpg.distributions import Categorical
 from jaxpg.games import rules
-from jaxpg.games.matrix import Game, Metrics
+from jaxpg.games.matrix import Game, GameMetrics
 from jaxpg.games.rules import Logits
 
 # The row's and the column's. On the riddle, a vanilla placer any faster can trap the guesser.
@@ -25,7 +23,7 @@ _BATCH_SIZE = 4096
 _NEVER = -1000.0  # a finite logit whose probability is exactly zero
 
 
-class State(struct.PyTreeNode):
+class GameState(struct.PyTreeNode):
     row_logits: Logits
     column_logits: Logits
     opt_state: PyTree
@@ -39,10 +37,10 @@ class State(struct.PyTreeNode):
 class SelfPlay(NamedTuple):
     """Pure, compiled functions. A step's metrics describe the strategies that it started from."""
 
-    init: Callable[..., State]  # (key, row_logits=None, column_logits=None)
-    step: Callable[[State], tuple[State, Metrics]]
-    train: Callable[[State, int], tuple[State, Metrics]]
-    evaluate: Callable[[State], Metrics]
+    init: Callable[..., GameState]  # (key, row_logits=None, column_logits=None)
+    step: Callable[[GameState], tuple[GameState, GameMetrics]]
+    train: Callable[[GameState, int], tuple[GameState, GameMetrics]]
+    evaluate: Callable[[GameState], GameMetrics]
 
 
 def _vector(name: str, values: Any, size: int) -> Array:
@@ -94,24 +92,35 @@ def self_play(
     batch_size: int | None = None,
     fixed_row: Any = None,
     fixed_column: Any = None,
+    backend: str = "auto",
 ) -> SelfPlay:
     """Policy gradient for both players of a zero-sum game. The row player maximises `payoff`.
 
     Args:
-        gradient: "exact", or "sampled" from `batch_size` plays (default 4096) per step.
+        payoff: A matrix of what the row player wins from the column player.
+        gradient: "exact", or "sampled" from plays of the game.
         method: "optimistic" follows the natural gradient, and its last iterate converges.
             "vanilla" gives the plain gradient to Adam, and cycles around a mixed equilibrium.
         row_learning_rate, column_learning_rate: Step sizes. Payoffs are centred and divided by
             their range, so one rate suits any scale.
         optimizer: An optax transformation for the vanilla method to use in place of Adam.
+        batch_size: Plays per step, for a sampled gradient. Default: 4096.
         fixed_row, fixed_column: Probabilities to hold a player at. The other then learns a best
             response.
+        backend: "auto" or "xla", or "reference" for a plain `scan`.
+
+    Example:
+        >>> algo = jaxpg.games.self_play([[2, -1], [-1, 1]])
+        >>> state, metrics = algo.train(algo.init(jax.random.key(0)), 2000)
+        >>> print(f"{algo.evaluate(state).value:.2f}")
+        0.20
     """
     method = checks.choice("method", method, _LEARNING_RATES)
     gradient = checks.choice("gradient", gradient, ("exact", "sampled"))
     if gradient == "exact" and batch_size is not None:
         raise ValueError('batch_size has no effect without gradient="sampled"')
     plays = checks.count("batch_size", _BATCH_SIZE if batch_size is None else batch_size)
+    stages = backends.resolve(checks.choice("backend", backend, ("auto", "reference", "xla")))
     game = Game.of(payoff)
     (rows, columns), defaults = game.table.shape, _LEARNING_RATES[method]
     row = _Player("row", rows, fixed_row, row_learning_rate, defaults[0])
@@ -126,9 +135,9 @@ def self_play(
         joint = rules.optimistic((row.rate, column.rate))
 
     @jax.jit
-    def init(key: Array, row_logits: Any = None, column_logits: Any = None) -> State:
+    def init(key: Array, row_logits: Any = None, column_logits: Any = None) -> GameState:
         logits = row.start(row_logits), column.start(column_logits)
-        return State(*logits, joint.init(logits), streams.typed(key))
+        return GameState(*logits, joint.init(logits), streams.typed(key))
 
     def directions(game: Game, logits: Any, rewards: Any, key: Array) -> Any:
         # A softmax's natural gradient is each action's reward, up to a constant.
@@ -143,23 +152,23 @@ def self_play(
         return game.rewards(*(count / plays for count in counts))
 
     @jax.jit
-    def step(game: Game, state: State) -> tuple[State, Metrics]:
+    def step(game: Game, state: GameState) -> tuple[GameState, GameMetrics]:
         key, play_key = jax.random.split(state.key) if gradient == "sampled" else (state.key,) * 2
         logits, strategies = (state.row_logits, state.column_logits), state.strategies()
         rewards = game.rewards(*strategies)
         downhill = tuple(-x for x in directions(game, logits, rewards, play_key))
         updates, opt_state = joint.update(downhill, state.opt_state, logits)
         moved = row.moved(logits[0], updates[0]), column.moved(logits[1], updates[1])
-        state = State(*moved, opt_state, key)
+        state = GameState(*moved, opt_state, key)
         return state, game.metrics(strategies[0], rewards)
 
     @partial(jax.jit, static_argnums=2)
-    def compiled_train(game: Game, state: State, num_updates: int) -> tuple[State, Metrics]:
-        return native.in_one_call(
-            lambda: lax.scan(lambda state, _: step(game, state), state, length=num_updates)
-        )
+    def compiled_train(
+        game: Game, state: GameState, num_updates: int
+    ) -> tuple[GameState, GameMetrics]:
+        return stages.repeat(partial(step, game), state, num_updates)
 
-    def train(state: State, num_updates: int) -> tuple[State, Metrics]:
+    def train(state: GameState, num_updates: int) -> tuple[GameState, GameMetrics]:
         return compiled_train(game, state, checks.count("num_updates", num_updates))
 
     # The game is an argument, since a large constant is slow to compile.

@@ -29,8 +29,12 @@ def _refuse_above(entries: int, rubies: int) -> None:
 def ruby_riddle(rubies: int = 30, minimum: int = 2, gap: int = 6) -> Riddle:
     """The placer splits `rubies` among three boxes, and the guesser names a number for each.
 
-    Every box holds at least `minimum`, and one holds exactly `gap` more than another. The
-    guesser wins the number named for each box that holds at least as many.
+    The guesser wins the number named for each box that holds at least as many.
+
+    Args:
+        rubies: How many there are.
+        minimum: Every box holds at least this many.
+        gap: One box holds exactly this many more than another.
     """
     rubies = checks.count("rubies", rubies)
     minimum, gap = checks.count("minimum", minimum, least=0), checks.count("gap", gap, least=0)

@@ -24,7 +24,12 @@ _DEPTH = 14.0
 
 
 def exact_gradient(logits: Logits, rewards: Float[Array, " action"]) -> Logits:
-    """The gradient of expected reward, given what each action earns: `pi * (R - J)`."""
+    """The gradient of expected reward, given what each action earns: `pi * (R - J)`.
+
+    Args:
+        logits: One player's.
+        rewards: What each of its actions earns against the other player.
+    """
     probs = Categorical(logits).probs()
     return probs * (rewards - (probs * rewards).sum())
 
@@ -32,7 +37,13 @@ def exact_gradient(logits: Logits, rewards: Float[Array, " action"]) -> Logits:
 def sampled_gradient(
     logits: Logits, actions: Int[Array, " play"], rewards: Float[Array, " play"]
 ) -> Logits:
-    """REINFORCE's estimate of it from a batch of plays: `mean(r * (onehot(a) - pi))`."""
+    """REINFORCE's estimate of it from a batch of plays: `mean(r * (onehot(a) - pi))`.
+
+    Args:
+        logits: One player's.
+        actions: Drawn from them.
+        rewards: What each play earned.
+    """
     return jax.grad(lambda logits: objective(Categorical(logits), actions, rewards).mean())(logits)
 
 

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpg.algorithms.interface import Algorithm, Metrics, State
+from jaxpg.algorithms.algorithm import Algorithm
+from jaxpg.algorithms.metrics import Metrics
+from jaxpg.algorithms.state import State
 from jaxpg.runs.log import Columns
 
 _SECONDS = 0.25
@@ -23,7 +25,7 @@ class Chunk(NamedTuple):
     """Some consecutive updates."""
 
     state: State  # after the last
-    metrics: Columns  # one entry per update, named as in metrics.csv
+    metrics: Columns  # one entry per update, named as in metrics.csv, and any diagnostics
     seconds: float  # that they took
 
     @property
@@ -70,7 +72,7 @@ class Stepper:
         running = advance(state, np.int32(count))
         while done < total:
             state, padded = jax.block_until_ready(running)
-            columns = {name: np.asarray(x)[:count] for name, x in padded._asdict().items()}
+            columns = {name: np.asarray(x)[:count] for name, x in padded.by_name().items()}
             elapsed, clock = time.perf_counter() - clock, time.perf_counter()
             columns["update"] = done + 1 + np.arange(count)
             columns["env_steps"] = steps + columns["env_steps"].cumsum(dtype=np.int64)

@@ -16,7 +16,7 @@ from jaxpg.presets import Preset
 from jaxpg.runs import migrations
 
 if TYPE_CHECKING:
-    from jaxpg.algorithms.interface import Algorithm
+    from jaxpg.algorithms.algorithm import Algorithm
 
 FORMAT = 2
 
@@ -43,6 +43,8 @@ def _decoded(value: Any) -> Any:
 def _plain_env_params(algo: "Algorithm") -> dict[str, Any] | None:
     """Every field, or None if the environment's defaults cannot be changed into these."""
     params, default = algo.env_params, getattr(algo.env, "default_params", None)
+    if params is None:
+        return {}
     if type(params) is not type(default):
         return None
     try:
@@ -78,7 +80,7 @@ class Record:
 
     @classmethod
     def of(cls, algo: "Algorithm", plan: Plan, env_name: str | None = None) -> "Record":
-        from jaxpg import envs
+        from jaxpg.envs.gymnax.registry import canonical_id
 
         given, env_params = algo.options, _plain_env_params(algo)
         options = {name: getattr(given, name) for name in given.declarations()}
@@ -87,7 +89,7 @@ class Record:
         if env_params is None:
             own.append("env_params")
         if isinstance(given.env, str):
-            return cls(algo.name, envs.canonical_id(given.env), options, env_params, own, plan)
+            return cls(algo.name, canonical_id(given.env), options, env_params, own, plan)
         name = env_name or type(given.env).__name__
         return cls(algo.name, name, options, env_params, ["env", *own], plan)
 

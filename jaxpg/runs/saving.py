@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpg.algorithms.interface import Algorithm, State
+from jaxpg.algorithms.algorithm import Algorithm
+from jaxpg.algorithms.state import State, check_made_with
 from jaxpg.runs import checkpoints
 from jaxpg.runs.checkpoints import Arrays
 from jaxpg.runs.directory import RunDirectory
@@ -75,7 +76,7 @@ def claim(run: RunDirectory, record: Record, algo: Algorithm, state: State) -> R
         raise ValueError("state holds a population: take one member, with jax.tree.map")
     arrays = checkpoints.to_arrays(state)
     checkpoints.from_arrays(arrays, like := shapes(algo))  # what is saved must open again
-    state.check_made_with(like.made_with)
+    check_made_with(state, like.made_with)
     if not run.holds_run():
         run.write_record(record)
         return record
@@ -99,7 +100,20 @@ def claim(run: RunDirectory, record: Record, algo: Algorithm, state: State) -> R
 
 
 def save(directory: str | os.PathLike[str], algo: Algorithm, state: State) -> None:
-    """Write a run that `load` and the commands open. Saving a later state adds a checkpoint."""
+    """Write a run that `load` and the commands open. Saving a later state adds a checkpoint.
+
+    Args:
+        directory: A new one, or one that holds an earlier state of the same run.
+        algo: From `reinforce`, `a2c` or `ppo`.
+        state: One of its states.
+
+    Example:
+        >>> algo = jaxpg.reinforce("CartPole-v1", hidden=(16,))
+        >>> jaxpg.save("runs/example", algo, algo.init(jax.random.key(0)))
+        >>> algo, state = jaxpg.load("runs/example", learning_rate=0.02)
+        >>> algo.options.hidden
+        (16,)
+    """
     if not (isinstance(algo, Algorithm) and isinstance(state, State)):
         raise TypeError("save takes (directory, algo, state), from reinforce, a2c or ppo")
     run = RunDirectory(directory)
@@ -111,9 +125,11 @@ def save(directory: str | os.PathLike[str], algo: Algorithm, state: State) -> No
 def load(directory: str | os.PathLike[str], **keywords: Any) -> tuple[Algorithm, State]:
     """The algorithm of a saved run, and its latest state. Nothing in the run is executed.
 
-    A run does not store your own objects, so pass them again: `env=`, `policy=`, `critic=` or
-    `optimizer=`. Other keywords, such as `mesh=` or `learning_rate=`, override the saved options.
-    With another `num_envs`, the episodes in progress begin afresh.
+    Args:
+        directory: From `save`, `fit` or the command line.
+        **keywords: A run does not store your own objects, so pass them again: `env=`, `policy=`,
+            `critic=` or `optimizer=`. Others, such as `mesh=` or `learning_rate=`, override the
+            saved options. With another `num_envs`, the episodes in progress begin afresh.
     """
     run = RunDirectory(directory)
     algo = run.read_record().build(**keywords)

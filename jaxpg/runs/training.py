@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jaxpg import checks
-from jaxpg.algorithms.interface import Algorithm, State
+from jaxpg.algorithms.algorithm import Algorithm
+from jaxpg.algorithms.state import State
 from jaxpg.runs import checkpoints, log, saving, signals
 from jaxpg.runs.chunks import Chunk, Stepper, compile_in_background
 from jaxpg.runs.directory import RunDirectory
@@ -126,10 +127,19 @@ def fit(
     """`algo.train`, with the host in the loop. It is not pure, and memory stays flat.
 
     Args:
+        algo: From `reinforce`, `a2c` or `ppo`.
+        state: Where training starts.
         num_updates: How many more updates to make.
         out: A run directory for metrics and checkpoints: a new one, or the one `state` came from.
         callback: Called with each `Chunk` of updates, a few times a second.
-        target_return: Stop once the mean over `episodes` fresh episodes reaches this.
+        target_return: Stop once the mean over fresh episodes reaches this.
+        episodes: How many of those.
+
+    Example:
+        >>> algo = jaxpg.reinforce("CartPole-v1")
+        >>> state = jaxpg.fit(algo, algo.init(jax.random.key(0)), 1000, target_return=475)
+        >>> print(state.updates < 100)
+        True
     """
     mesh = algo.options.mesh
     plan = Plan(

@@ -4,16 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxpg import checks
-from jaxpg.compute import hardware
 from jaxpg.presets import Preset
 from jaxpg.sweeps import population
 from jaxpg.sweeps.grid import Grid, seed_list
 from jaxpg.sweeps.results import Member, Row, Sweep
 
 __all__ = ["Member", "Row", "Sweep", "sweep"]
-
-# `batch_bytes` leaves out XLA's temporary copies, and the device may have other work.
-_SHARE_OF_MEMORY = 0.25
 
 
 def sweep(
@@ -47,10 +43,13 @@ def sweep(
             devices together. Default: a quarter of what there is.
         progress: Called with the number of members trained so far, and their total.
         **options: The algorithm's options that all members share.
+
+    Example:
+        >>> grid = {"learning_rate": [0.0, 0.02]}
+        >>> jaxpg.sweep("CartPole-v1", grid, seeds=2, updates=10, num_envs=16).best.setting
+        {'learning_rate': 0.02}
     """
     plan = Grid.of(env, algo, grid, options, updates=updates, episodes=episodes, solved=solved)
     seeds = seed_list(seeds)
-    if max_bytes is None:
-        max_bytes = int(_SHARE_OF_MEMORY * hardware.memory_bytes())
-    budget = checks.count("max_bytes", max_bytes)
+    budget = None if max_bytes is None else checks.count("max_bytes", max_bytes)
     return Sweep(plan, seeds, population.train(plan, seeds, devices, budget, progress))

@@ -8,8 +8,10 @@ from functools import cached_property
 from typing import Any
 
 from jaxpg import checks, presets
-from jaxpg.algorithms.interface import Algorithm
-from jaxpg.envs import Task
+from jaxpg.algorithms.algorithm import Algorithm
+from jaxpg.envs.gymnax import parameters
+from jaxpg.envs.resolve import as_task
+from jaxpg.envs.task import Task
 from jaxpg.options import ALGORITHMS, check_keywords
 from jaxpg.presets import Preset
 
@@ -95,12 +97,11 @@ class Grid:
     @cached_property
     def _task(self) -> Task:
         options = self.preset.options
-        return Task(options.get("env", self.preset.env), options.get("env_params"))
+        return as_task(options.get("env", self.preset.env), options.get("env_params"))
 
     def _canonical(self, name: str) -> str:
         if name.startswith(ENV_PREFIX):
-            known = [field.name for field in dataclasses.fields(self._task.params)]
-            return ENV_PREFIX + checks.choice("env_params field", name[len(ENV_PREFIX) :], known)
+            return ENV_PREFIX + parameters.field_name(self._task.params, name[len(ENV_PREFIX) :])
         if name in ("env", "env_params", "algo"):
             raise ValueError(
                 f"a grid cannot hold {name}: sweep over fields such as {ENV_PREFIX}NAME, "
@@ -119,7 +120,7 @@ class Grid:
         if isinstance(value, list | tuple):
             return value
         field = name.removeprefix(ENV_PREFIX)
-        return getattr(Task(self._task.env, {field: value}).params, field)
+        return getattr(as_task(self._task.env, {field: value}).params, field)
 
     def _is_traceable(self, name: str) -> bool:
         if not name.startswith(ENV_PREFIX):

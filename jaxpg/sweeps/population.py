@@ -9,10 +9,15 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
-from jaxpg.algorithms.interface import Algorithm, Metrics, State
-from jaxpg.algorithms.memory import size_in_bytes
-from jaxpg.compute import hardware
+from jaxpg.algorithms.algorithm import Algorithm
+from jaxpg.algorithms.metrics import Metrics
+from jaxpg.algorithms.state import State
+from jaxpg.backends import devices as hardware
+from jaxpg.sizes import even_split, size_in_bytes
 from jaxpg.sweeps.grid import Grid, Setting
+
+# `batch_bytes` leaves out XLA's temporary copies, and the device may have other work.
+_SHARE_OF_MEMORY = 0.25
 
 
 class Outcome(NamedTuple):
@@ -37,9 +42,9 @@ def _member_bytes(algo: Algorithm, updates: int) -> int:
     return algo.batch_bytes + 3 * state_bytes + 4 * len(Metrics._fields) * updates
 
 
-def layout(members: int, devices: int, room: int) -> tuple[int, int]:
-    """How many devices to use, and how many members each takes at a time: at most `room`."""
-    _, group = hardware.even_split(members, devices * max(room, 1))
+def layout(members: int, devices: int, max_members: int) -> tuple[int, int]:
+    """How many devices to use, and how many members each takes at a time: at most `max_members`."""
+    _, group = even_split(members, devices * max(max_members, 1))
     width = -(-group // devices)
     return -(-group // width), width
 
@@ -54,7 +59,8 @@ def _train_program(
     """The outcomes of members whose settings differ only in `traced`, a group at a time."""
 
     def member(seed: Array, values: Setting) -> Outcome:
-        algo = grid.build(members[0][0] | values)
+        with jax.default_device(devices[0]):  # for which its back end is chosen
+            algo = grid.build(members[0][0] | values)
         return _outcome(algo, seed, grid.preset.updates, grid.preset.episodes)
 
     # Each device runs its own loops, and never waits for another's long episodes.
@@ -79,13 +85,14 @@ def train(
     grid: Grid,
     seeds: list[int],
     devices: Sequence[Any] | None,
-    max_bytes: int,
+    max_bytes: int | None,
     progress: Callable[[int, int], None] | None,
 ) -> list[Outcome]:
     """Every member's outcome, on the host: setting by setting, and within each seed by seed."""
-    devices = jax.local_devices(backend=hardware.device().platform) if devices is None else devices
+    devices = hardware.local() if devices is None else devices
     if not isinstance(devices, Sequence) or not devices:
         raise TypeError(f"devices must be a list like jax.devices()[:2], not {devices!r:.60}")
+    max_bytes = max_bytes or int(_SHARE_OF_MEMORY * hardware.memory_bytes(devices[0]))
     programs, total = grid.programs(), len(grid.settings) * len(seeds)
     # All are built first, so that a bad combination is refused before any time is spent.
     algos = [grid.build(grid.settings[indices[0]]) for indices, _ in programs]
@@ -93,12 +100,10 @@ def train(
     for (indices, traced), algo in zip(programs, algos, strict=True):
         numbers = iter(i * len(seeds) + j for i in indices for j in range(len(seeds)))
         members = [(grid.settings[i], seed) for i in indices for seed in seeds]
-        room = max(max_bytes // _member_bytes(algo, grid.preset.updates), 1)
-        usable = len(devices)
-        if hardware.on_cpu():  # whose devices all share one memory
-            usable = min(usable, room)
-            room //= usable
-        used, width = layout(len(members), usable, room)
+        fitting = max(max_bytes // _member_bytes(algo, grid.preset.updates), 1)
+        usable = devices[:fitting] if hardware.sharing_one_memory(devices) > 1 else devices
+        each = fitting // hardware.sharing_one_memory(usable)
+        used, width = layout(len(members), len(usable), each)
         for group in _train_program(grid, members, traced, devices[:used], width):
             outcomes.update((next(numbers), outcome) for outcome in group)
             if progress:

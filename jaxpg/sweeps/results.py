@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxpg.algorithms.interface import Algorithm, Metrics, State
+from jaxpg.algorithms.algorithm import Algorithm
+from jaxpg.algorithms.metrics import Metrics
+from jaxpg.algorithms.state import State
 from jaxpg.sweeps import statistics
 from jaxpg.sweeps.grid import Grid, Setting
 from jaxpg.sweeps.population import Outcome

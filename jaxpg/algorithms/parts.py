@@ -1,0 +1,77 @@
+"""What an update is made of: plain data, built once from the options."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxpg import backends
+from jaxpg.algorithms import networks, normalizers, optimizers, validation
+from jaxpg.algorithms.networks import Learner
+from jaxpg.algorithms.sharding import Sharding, split_batch
+from jaxpg.backends import Backend, Choice, Workload
+from jaxpg.envs.resolve import as_task
+from jaxpg.envs.task import Task
+from jaxpg.options import MEANING_OPTIONS, Options
+from jaxpg.rollout import Player
+
+SomeOptions = TypeVar("SomeOptions", bound=Options)
+TheseOptions_co = TypeVar("TheseOptions_co", bound=Options, covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Parts(Generic[TheseOptions_co]):
+    options: TheseOptions_co
+    task: Task
+    policy: Learner
+    critic: Learner | None
+    sharding: Sharding
+    backend: Backend
+    choice: Choice
+    episodes_span_updates: bool
+    unused_options: frozenset[str]
+
+    @property
+    def made_with(self) -> tuple[tuple[str, object], ...]:
+        """The options on which the meaning of the weights depends."""
+        names = (name for name in MEANING_OPTIONS if name not in self.unused_options)
+        return tuple((name, getattr(self.options, name)) for name in names)
+
+
+def build_parts(
+    options: SomeOptions,
+    *,
+    has_critic: bool,
+    episodes_span_updates: bool,
+    on_policy: bool = True,
+    steps_per_update: int = 1,
+) -> Parts[SomeOptions]:
+    """`on_policy`: gradients are taken at the weights that played. Steps are the optimiser's."""
+    task = as_task(options.env, options.env_params)
+    options = options.completed(task.discrete)
+    sharding = split_batch(options.mesh, options.num_envs)
+    unused = validation.unused_options(options, task, has_critic)
+    options.refuse(unused)
+    optimizer, critic_optimizer = optimizers.for_policy_and_critic(options, steps_per_update)
+    policy = networks.build_policy(options, task, optimizer)
+    critic = networks.build_critic(options, task, critic_optimizer) if has_critic else None
+
+    def example_player() -> Player:
+        statistics = normalizers.initial_statistics(options, task).get("observation_stats")
+        model = normalizers.with_normalized_observations(policy.model, statistics)
+        return Player(task, model, jax.tree.map(jnp.zeros_like, policy.shapes))
+
+    workload = Workload(example_player, not episodes_span_updates, on_policy)
+    backend, choice = backends.choose(options.backend, options.mesh, workload)
+    return Parts(
+        options,
+        task,
+        policy,
+        critic,
+        sharding,
+        backend,
+        choice,
+        episodes_span_updates,
+        frozenset(unused),
+    )

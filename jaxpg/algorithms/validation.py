@@ -1,0 +1,100 @@
+"""Finds the options that have no effect, and the networks that do not fit their task."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from jaxpg.distributions import Categorical, Distribution, Gaussian
+from jaxpg.envs.task import Task
+from jaxpg.models import Model
+from jaxpg.options import GAUSSIAN_OPTIONS, MLP_OPTIONS, OPTIMIZER_OPTIONS, Options
+
+
+def unused_options(options: Options, task: Task, has_critic: bool) -> dict[str, str]:
+    """Each with the reason."""
+    unused: dict[str, str] = {}
+    if task.discrete or options.policy is not None:
+        reason = "except on the built-in MLP with continuous actions"
+        unused |= dict.fromkeys(GAUSSIAN_OPTIONS, reason)
+    if options.policy is not None and (options.critic is not None or not has_critic):
+        unused |= dict.fromkeys(MLP_OPTIONS, "on your own network")
+    elif options.normalize_observations or not task.encodings.scaling():
+        unused["scale_observations"] = "except on large observations that are not normalised"
+    if options.optimizer is not None:
+        unused |= dict.fromkeys(OPTIMIZER_OPTIONS, "on your own optimizer: set it there")
+    if not has_critic:
+        unused |= dict.fromkeys(("critic", "critic_learning_rate"), 'without baseline="value"')
+    if options.normalize_observations and all(task.encodings.categories):
+        unused["normalize_observations"] = "on Discrete observations"
+    return unused
+
+
+def _misfit(task: Task, wanted: str, found: Any) -> ValueError:
+    return ValueError(
+        f"policy output does not fit the action space {task.action_space}: it must return "
+        f"{wanted}, but gave {jax.tree.map(jnp.shape, found)}"
+    )
+
+
+def _check_built_in(task: Task, choices: Categorical | Gaussian) -> None:
+    size = task.action_size
+    found = choices.logits if isinstance(choices, Categorical) else choices
+    if task.discrete:
+        if getattr(found, "shape", None) != (size,):
+            raise _misfit(task, f"{size} logits, of shape ({size},)", found)
+    elif not (
+        isinstance(choices, Gaussian)
+        and choices.mean.shape == (size,)
+        and choices.log_std.shape in ((), (1,), (size,))
+    ):
+        raise _misfit(task, f"a jaxpg.Gaussian whose mean has shape ({size},)", found)
+
+
+def _check_own(task: Task, choices: Distribution, key: Array) -> None:
+    action, name = task.action_shape, type(choices).__name__
+    results = {
+        "sample": (choices.sample(key), action.shape),
+        "mode": (choices.mode(), action.shape),
+        "log_prob": (choices.log_prob(jnp.zeros_like(action)), ()),
+        "entropy": (choices.entropy(), ()),
+    }
+    for method, (found, shape) in results.items():
+        if jnp.shape(found) != shape:
+            raise ValueError(
+                f"{name}.{method} must give the shape {shape} for the action space "
+                f"{task.action_space}, not {jnp.shape(found)}"
+            )
+    if task.discrete and jnp.issubdtype(jnp.result_type(results["sample"][0]), jnp.floating):
+        raise ValueError(f"{name}.sample must give an integer for a Discrete action space")
+
+
+def check_policy(task: Task, model: Model, shapes: PyTree) -> None:
+    def check(params: PyTree, observation: PyTree, key: Array) -> None:
+        prediction: Any = model.predict(params, None, observation)
+        choices = prediction.distribution
+        if choices is not None and prediction.value is not None:
+            raise ValueError("policy has a value head, which is not trained: pass a critic")
+        for method in "sample", "log_prob", "entropy", "mode":
+            if not hasattr(choices, method):
+                name = type(choices).__name__
+                raise TypeError(
+                    f"policy must predict a jaxpg.Distribution, but {name} has no {method}"
+                )
+        if jax.tree_util.all_leaves([choices]):
+            raise TypeError(
+                f"{type(choices).__name__} must be a pytree, as a flax.struct.PyTreeNode is"
+            )
+        if isinstance(choices, Categorical | Gaussian):
+            _check_built_in(task, choices)
+        else:
+            _check_own(task, choices, key)
+
+    jax.eval_shape(check, shapes, task.observation_shape, jax.eval_shape(jax.random.key, 0))
+
+
+def check_critic(task: Task, model: Model, shapes: PyTree) -> None:
+    value = jax.eval_shape(model.predict, shapes, None, task.observation_shape).value
+    if getattr(value, "shape", None) != ():
+        raise ValueError(f"critic must predict a value of shape (), not {value}")

@@ -1,0 +1,44 @@
+"""The one table of JAX's operations. One that is not listed is left to XLA, as it is."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Kind(Enum):
+    ELEMENTWISE = auto()
+    LAYOUT = auto()  # moves entries to places that are known in advance
+    INDEXING = auto()  # moves them to places that are computed
+    REDUCTION = auto()
+    SEARCH = auto()
+    PRODUCT = auto()
+    RANDOM = auto()
+    CALL = auto()  # holds a program of its own
+
+
+class Entry(NamedTuple):
+    kind: Kind
+    in_lanes: str  # the dtypes that a kernel can do it for: [f]loat32, [i]nt32, [b]ool
+
+
+_ROWS = (
+    (Kind.ELEMENTWISE, "fib", "convert_element_type eq ne select_n stop_gradient"),
+    (Kind.ELEMENTWISE, "fi", "abs add clamp ge gt integer_pow le lt max min mul neg square sub"),
+    (Kind.ELEMENTWISE, "f", "atan2 ceil cos div erf exp floor log logistic rem round rsqrt"),
+    (Kind.ELEMENTWISE, "f", "sign sin sqrt tanh"),
+    (Kind.ELEMENTWISE, "ib", "and not or xor"),
+    (Kind.ELEMENTWISE, "", "add_any bitcast_convert_type erf_inv log1p pow"),
+    (Kind.ELEMENTWISE, "", "shift_left shift_right_arithmetic shift_right_logical"),
+    (Kind.LAYOUT, "fib", "broadcast_in_dim concatenate copy iota reshape rev slice squeeze stack"),
+    (Kind.LAYOUT, "fib", "transpose unstack"),
+    (Kind.LAYOUT, "", "pad split"),
+    (Kind.INDEXING, "fib", "dynamic_slice"),
+    (Kind.INDEXING, "", "dynamic_update_slice gather"),
+    (Kind.REDUCTION, "fi", "reduce_max reduce_min reduce_prod reduce_sum"),
+    (Kind.REDUCTION, "ib", "reduce_and reduce_or"),
+    (Kind.SEARCH, "fi", "argmax"),
+    (Kind.PRODUCT, "", "conv_general_dilated dot_general"),
+    (Kind.RANDOM, "", "random_bits random_split random_unwrap random_wrap"),
+    (Kind.CALL, "fib", "custom_jvp_call"),
+    (Kind.CALL, "", "custom_vmap_call jit scan"),
+)
+OPERATIONS = {name: Entry(kind, dtypes) for kind, dtypes, names in _ROWS for name in names.split()}

@@ -1,0 +1,1 @@
+"""The stages in the forms that XLA runs fastest: tiles, early exits, and groups under `vmap`."""

@@ -1,0 +1,92 @@
+"""Summed gradients in bounded memory: by autodiff over tiles, or in closed form."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeGuard
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from jaxpg.backends.interface import Mask, ModelObjective, Objective
+from jaxpg.backends.xla import rewritings, shallow, tiles
+from jaxpg.backends.xla.one_call import in_one_call
+from jaxpg.backends.xla.shallow import Moments, Shallow
+from jaxpg.backends.xla.tuning import Tuning
+
+
+def has_closed_form(objective: Objective, params: PyTree) -> TypeGuard[ModelObjective]:
+    return (
+        isinstance(objective, ModelObjective)
+        and objective.played is not None
+        and not shallow.unsupported_reason(objective.model, params)
+    )
+
+
+def closed_form(
+    tuning: Tuning,
+    objective: ModelObjective,
+    network: Shallow,
+    gated_moments: Callable[..., Moments],
+    samples_and_played: tuple[PyTree, PyTree],
+    valid: Array,
+) -> tuple[Shallow, PyTree]:
+    """The packed gradient and the extras, summed over the leading axes that `valid` has."""
+
+    def of_outputs(outputs: Array, log_std: Array | None, others: Any) -> tuple[Array, PyTree]:
+        prediction = network.replace(log_std=log_std).prediction(outputs)
+        return objective.of_prediction(prediction, *others)
+
+    def of_sample(sample: tuple[PyTree, ...], played: PyTree, valid: Array) -> Any:
+        features = shallow.features(objective.model, sample[0])
+        outputs = network.outputs_from_distribution(features, played)
+        slopes = jax.grad(rewritings.faster(tuning, of_outputs), (0, 1), has_aux=True)
+        parts = slopes(outputs, network.log_std, sample[1:])
+        return features, jax.tree.map(lambda x: jnp.where(valid, x, 0), parts)
+
+    each: Callable[..., Any] = of_sample
+    for _ in valid.shape:
+        each = jax.vmap(each)
+    features, parts = in_one_call(tuning, lambda: each(*samples_and_played, valid))
+    (bias, log_std), extras = jax.tree.map(lambda x: x.sum(tuple(range(valid.ndim))), parts)
+    packed = network.gradient(gated_moments(network.inner, features, parts[0][0]), bias, log_std)
+    return jax.tree.map(lambda x, like: x.astype(like.dtype), packed, network), extras
+
+
+def _by_autodiff(
+    objective: Objective, params: PyTree, samples: PyTree, valid: Array
+) -> tuple[PyTree, PyTree]:
+    def sums(params: PyTree) -> tuple[Array, PyTree]:
+        results = jax.vmap(objective, (None, 0))(params, samples)
+        return jax.tree.map(lambda x: jnp.where(valid, x, 0).sum(), results)
+
+    return jax.grad(sums, has_aux=True)(params)
+
+
+def _sums_of_extras(objective: Objective, params: PyTree, samples: PyTree) -> PyTree:
+    """As shapes and dtypes."""
+
+    def sums() -> PyTree:
+        _, extras = objective(params, jax.tree.map(lambda x: x[0, 0], samples))
+        return jax.tree.map(lambda x: jnp.where(True, x, 0).sum(), extras)
+
+    return jax.eval_shape(sums)
+
+
+def summed_gradient(
+    tuning: Tuning, objective: Objective, params: PyTree, samples: PyTree, mask: Mask | None
+) -> tuple[PyTree, PyTree]:
+    extras = _sums_of_extras(objective, params, samples)
+    if not has_closed_form(objective, params):
+        of_tile = partial(_by_autodiff, rewritings.faster(tuning, objective), params)
+        return tiles.sum_steps(tuning, of_tile, (params, extras), samples, mask)
+    network, unpack = jax.vjp(partial(Shallow.pack, objective.model), params)
+    moments = partial(shallow.gated_moments, tuning)
+    packed, extras = tiles.sum_steps(
+        tuning._replace(tile=tuning.shallow_tile),
+        partial(closed_form, tuning, objective, network, moments),
+        (network, extras),
+        (samples, objective.played),
+        mask,
+    )
+    return *unpack(packed), extras

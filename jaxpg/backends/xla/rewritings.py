@@ -1,0 +1,23 @@
+"""Which forms replace which operations, in each kind of function of one sample."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from jaxpg.backends.lanes.program import Operation, Rewriting, rewritten, rule_from
+from jaxpg.backends.xla import sines, small_arrays, thin, threefry
+from jaxpg.backends.xla.tuning import Tuning
+
+
+def with_fused_threefry(function: Callable[..., Any]) -> Callable[..., Any]:
+    return rewritten(Rewriting(rule_from({"random_bits": threefry.random_bits})), function)
+
+
+def for_environments(tuning: Tuning) -> Rewriting:
+    return small_arrays.kept_apart(rule_from(sines.FORMS) if tuning.on_cpu else Operation.bind)
+
+
+def faster(tuning: Tuning, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A network or an objective, with its thin layers as broadcasts."""
+    rule = rule_from({"dot_general": partial(thin.dense_layer, tuning)})
+    return rewritten(small_arrays.kept_apart(rule), function)

@@ -1,0 +1,149 @@
+"""Rollouts in cache-sized groups and blocks of steps, which stop once their episodes have ended."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, PyTree
+
+from jaxpg.backends.interface import Player
+from jaxpg.backends.lanes import program
+from jaxpg.backends.xla import batching, rewritings, shallow
+from jaxpg.backends.xla.one_call import in_one_call
+from jaxpg.backends.xla.shallow import Shallow
+from jaxpg.backends.xla.tuning import Tuning
+from jaxpg.models import Model, Prediction
+from jaxpg.sizes import even_split
+from jaxpg.streams import Seed, Seeds
+
+
+def max_members(tuning: Tuning, model: Model, params: PyTree, num_envs: int) -> int:
+    """How many members of a population, with `num_envs` each, are best run together."""
+    # Alone, a shallow policy's steps are one native call, which beats sharing a dispatch.
+    alone = tuning.on_cpu and num_envs >= 8 and not shallow.unsupported_reason(model, params)
+    return 1 if alone else tuning.lanes // num_envs
+
+
+def _predictor(tuning: Tuning, model: Model, params: PyTree) -> Callable[..., Prediction]:
+    if shallow.unsupported_reason(model, params):
+        return partial(rewritings.faster(tuning, model.predict), params)
+    network = Shallow.pack(model, params)
+    return lambda _, seen: network.prediction(
+        network.outputs(tuning, shallow.features(model, seen))
+    )
+
+
+class BlockPlayer:
+    """A player with all that depends only on its draws taken out of the loop over steps."""
+
+    def __init__(self, tuning: Tuning, player: Player) -> None:
+        self._tuning, self._player = tuning, player
+        self._predict = _predictor(tuning, player.model, player.params)
+
+        def example(seed: Seed) -> tuple[PyTree, Any, Prediction]:
+            position, draw = player.start(seed), jax.tree.map(lambda x: x[0], player.draws(seed, 0))
+            return draw, position, self._predict(position.memory, position.observation)
+
+        inputs = jax.eval_shape(example, jax.ShapeDtypeStruct((2,), jnp.uint32))
+        split = program.split_at_first(rewritings.for_environments(tuning), player.advance, *inputs)
+        self._early, self.advance, (self.position, self.record), self.has_effects = split
+
+    def draws(self, seed: Seed, block: Any) -> PyTree:
+        """What `advance` takes in place of the player's own draws."""
+        draws = rewritings.with_fused_threefry(self._player.draws)(seed, block)
+        return jax.vmap(rewritings.with_fused_threefry(self._early))(draws)
+
+    def play(self, positions: Any, seeds: Seeds, block: Any) -> tuple[Any, PyTree]:
+        """One block of steps for a batch of environments."""
+
+        @jax.vmap
+        def step(position: Any, draw: PyTree) -> tuple[Any, PyTree]:
+            prediction = self._predict(position.memory, position.observation)
+            return self.advance(draw, position, prediction)
+
+        def step_if_any_is_alive(positions: Any, draws: PyTree) -> tuple[Any, PyTree]:
+            any_alive = batching.in_any_member(positions.alive.any())
+            padding = self.empty_records(len(seeds))
+            return lax.cond(any_alive, step, lambda *_: (positions, padding), positions, draws)
+
+        # Steps that only fill up the block are harmless, unless the environment has effects.
+        body, tuning = step_if_any_is_alive if self.has_effects else step, self._tuning
+        draws = in_one_call(tuning, lambda: jax.vmap(self.draws, (0, None), 1)(seeds, block))
+        loop = partial(lax.scan, length=self._player.block_steps, unroll=tuning.unroll)
+        return in_one_call(tuning, lambda: loop(body, positions, draws))
+
+    def empty_records(self, *batch: int) -> PyTree:
+        return jax.tree.map(lambda x: jnp.zeros(batch + x.shape, x.dtype), self.record)
+
+
+def _write(buffer: Array, block: Array, *corner: Any) -> Array:
+    corner = tuple(jnp.asarray(i, jnp.int32) for i in (*corner, *[0] * (buffer.ndim - len(corner))))
+    return lax.dynamic_update_slice(buffer, block, corner, allow_negative_indices=False)
+
+
+def _fold_episodes(
+    tuning: Tuning,
+    player: Player,
+    all_seeds: Seeds,
+    max_steps: Any,
+    initial: Callable[[BlockPlayer], Any],
+    absorb: Callable[[Any, PyTree, Array, Array], Any],
+) -> Any:
+    """Fold `absorb(total, records, first_step, first_env)` over the blocks of whole episodes."""
+    blocks, num_envs, block_steps = BlockPlayer(tuning, player), len(all_seeds), player.block_steps
+    # The last group may overlap the one before, and then repeats some episodes exactly.
+    groups, width = even_split(num_envs, num_envs if blocks.has_effects else tuning.lanes)
+
+    def play_group(group: Any, total: Any) -> Any:
+        first = jnp.minimum(group * width, num_envs - width)
+        seeds = lax.dynamic_slice_in_dim(all_seeds, first, width, allow_negative_indices=False)
+
+        def unfinished(carry: tuple[Array, Any, Any]) -> Array:
+            block, positions, _ = carry
+            return batching.in_any_member(positions.alive.any() & (block * block_steps < max_steps))
+
+        def play_block(carry: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
+            block, positions, total = carry
+            positions, records = blocks.play(positions, seeds, block)
+            return block + 1, positions, absorb(total, records, block * block_steps, first)
+
+        carry = jnp.int32(0), jax.vmap(player.start)(seeds), total
+        return lax.while_loop(unfinished, play_block, carry)[2]
+
+    def play_all() -> Any:
+        return lax.fori_loop(0, groups, play_group, initial(blocks))
+
+    members = max_members(tuning, player.model, player.params, width)
+    return batching.in_groups(play_all, members, constant=True)
+
+
+def episodes(tuning: Tuning, player: Player, seeds: Seeds, horizon: int) -> PyTree:
+    def empty(blocks: BlockPlayer) -> PyTree:
+        return blocks.empty_records(horizon + -horizon % player.block_steps, len(seeds))
+
+    def record(buffers: PyTree, records: PyTree, time: Array, first: Array) -> PyTree:
+        return jax.tree.map(lambda buffer, x: _write(buffer, x, time, first), buffers, records)
+
+    padded = _fold_episodes(tuning, player, seeds, horizon, empty, record)
+    return jax.tree.map(lambda x: x[:horizon], padded)
+
+
+def episode_sums(
+    tuning: Tuning, player: Player, seeds: Seeds, max_steps: Any, term: Callable[[Any], Array]
+) -> Array:
+    def add(sums: Array, records: PyTree, time: Array, first: Array) -> Array:
+        in_limit = (time + jnp.arange(player.block_steps) < max_steps)[:, None]
+        added = jnp.where(in_limit, jax.vmap(jax.vmap(term))(records), 0).sum(0)
+        before = jnp.where(time == 0, 0, lax.dynamic_slice_in_dim(sums, first, len(added)))
+        return _write(sums, before + added, first)
+
+    return _fold_episodes(tuning, player, seeds, max_steps, lambda _: jnp.zeros(len(seeds)), add)
+
+
+def segment(tuning: Tuning, player: Player, positions: Any, seeds: Seeds) -> tuple[Any, PyTree]:
+    blocks = BlockPlayer(tuning, player)
+    members = max_members(tuning, player.model, player.params, len(seeds))
+    return batching.in_groups(lambda: blocks.play(positions, seeds, 0), members, constant=True)

@@ -1,0 +1,148 @@
+"""The closed form of a small policy with one hidden ReLU layer.
+
+With x the features (and a 1), d the cotangent of the outputs, and g the 0/1 gate of each hidden
+unit, every parameter's gradient follows from the sum over samples of d * x * g. No activation
+is stored, and the outputs that the rollout computed are not computed again.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+from jaxtyping import Array, Float, PyTree
+
+from jaxpg.backends.xla import thin
+from jaxpg.backends.xla.one_call import in_one_call
+from jaxpg.backends.xla.tuning import ACCELERATOR, Tuning
+from jaxpg.distributions import Categorical, Gaussian
+from jaxpg.models import MLP, Model, Prediction
+from jaxpg.models.modules import NetworkPolicy
+from jaxpg.models.protocol import Preprocessed
+from jaxpg.sizes import even_split
+
+# The work per sample grows with outputs * (features + 1); past this, autodiff is as fast.
+_MOST_MOMENTS = 32
+_CPU_GATES = 2**16  # computed at a time, so that they stay in cache
+
+Moments = Float[Array, "output feature+1 hidden"]
+
+
+class Shallow(struct.PyTreeNode):
+    """An MLP's weights, packed. Discrete outputs are logits less the first, which saves one."""
+
+    inner: Float[Array, "feature+1 hidden"]  # the last row is the bias
+    outer: Float[Array, "hidden output"]
+    bias: Float[Array, " output"]
+    log_std: Float[Array, " output"] | None
+
+    @classmethod
+    def pack(cls, model: Model, params: PyTree) -> "Shallow":
+        layers = params["params"]
+        first, last = layers["Dense_0"], layers["Dense_1"]
+        inner = jnp.concatenate([first["kernel"], first["bias"][None]])
+        outer, bias = last["kernel"], last["bias"]
+        if "log_std" in layers:
+            mlp = _network(model)
+            at_zero = mlp.in_action_units(bias, layers["log_std"])
+            outer = outer * jnp.asarray(mlp.action_scale, outer.dtype)
+            return cls(inner, outer, at_zero.mean, at_zero.log_std)
+        return cls(inner, outer[:, 1:] - outer[:, :1], bias[1:] - bias[0], None)
+
+    def outputs(
+        self, tuning: Tuning, features: Float[Array, " feature"]
+    ) -> Float[Array, " output"]:
+        hidden = jnp.maximum(_before_relu(self.inner, features), 0)
+        return thin.to_few(tuning, hidden, self.outer) + self.bias
+
+    def prediction(self, outputs: Float[Array, " output"]) -> Prediction:
+        if self.log_std is not None:
+            return Prediction(distribution=Gaussian(outputs, self.log_std))
+        logits = jnp.concatenate([jnp.zeros_like(outputs[:1]), outputs])
+        return Prediction(distribution=Categorical(logits))
+
+    def outputs_from_distribution(self, features: Array, played: Any) -> Float[Array, " output"]:
+        if isinstance(played, Gaussian):
+            return _known_outputs(self, features, played.mean)
+        return _known_outputs(self, features, played.logits[1:] - played.logits[0])
+
+    def gradient(self, moments: Moments, bias: Array, log_std: Array | None) -> "Shallow":
+        inner = (moments * self.outer.T[:, None]).sum(0)
+        return Shallow(inner, (moments * self.inner).sum(1).T, bias, log_std)
+
+
+@jax.custom_jvp
+def _known_outputs(network: Shallow, features: Array, known: Array) -> Array:
+    return known
+
+
+@_known_outputs.defjvp
+def _known_outputs_jvp(primals: Any, tangents: Any) -> Any:
+    # To a meta-gradient, the outputs still depend on the weights.
+    return jax.jvp(lambda network, x: network.outputs(ACCELERATOR, x), primals[:2], tangents[:2])
+
+
+def _before_relu(inner: Array, features: Array) -> Array:
+    return thin.from_few(features, inner[:-1]) + inner[-1]
+
+
+def _network(model: Model) -> Any:
+    if isinstance(model, Preprocessed):
+        return _network(model.model)
+    return model.network if isinstance(model, NetworkPolicy) else None
+
+
+def unsupported_reason(model: Model, params: PyTree) -> str | None:
+    mlp = _network(model)
+    if type(mlp) is not MLP:
+        return "the policy is not the built-in MLP"
+    if len(mlp.hidden) != 1 or mlp.activation != "relu":
+        return "the policy does not have exactly one hidden layer of ReLU units"
+    inputs = params["params"]["Dense_0"]["kernel"].shape[0]
+    outputs = mlp.outputs - (mlp.initial_std is None)
+    if not 0 < outputs * (inputs + 1) <= _MOST_MOMENTS:
+        return f"the policy's {inputs} inputs and {mlp.outputs} outputs are outside the small range"
+    return None
+
+
+def features(model: Model, observation: PyTree) -> Float[Array, " feature"]:
+    """The first layer's inputs."""
+    if isinstance(model, Preprocessed):
+        return features(model.model, model.preprocess(observation))
+    return _network(model).features(observation)
+
+
+def moment_terms(features: Iterable[Array], cotangents: Iterable[Array]) -> list[Array]:
+    """What each gate is multiplied by: every cotangent times every feature, and times one."""
+    return [term for d in cotangents for term in (*(d * x for x in features), d)]
+
+
+def gated_moments(
+    tuning: Tuning,
+    inner: Float[Array, "feature+1 hidden"],
+    features: Float[Array, "sample feature"],
+    cotangents: Float[Array, "sample output"],
+) -> Moments:
+    def factors(features: Array, cotangents: Array) -> tuple[Array, Array]:
+        """The terms and gates of a chunk whose samples lie along the last axis."""
+        gates = jax.vmap(_before_relu, (None, 1))(inner, features) > 0
+        return jnp.stack(moment_terms(features, cotangents)), gates.astype(features.dtype)
+
+    shape = (cotangents.shape[1], *inner.shape)
+    if not tuning.on_cpu:
+        terms, gates = factors(features.T, cotangents.T)
+        return jnp.stack([(gates * term[:, None]).sum(0) for term in terms]).reshape(shape)
+    count, size = even_split(len(features), _CPU_GATES // inner.shape[1])
+
+    def chunks(x: Array) -> Array:
+        padded = jnp.pad(x, ((0, count * size - len(x)), (0, 0)))
+        return padded.reshape(count, size, -1).swapaxes(1, 2)
+
+    def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
+        terms, gates = in_one_call(tuning, lambda: factors(*chunk))
+        return total + (terms @ gates).reshape(shape), None
+
+    zeros = jnp.zeros(shape, jnp.result_type(features, cotangents))
+    return lax.scan(add, zeros, (chunks(features), chunks(cotangents)))[0]

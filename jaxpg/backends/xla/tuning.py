@@ -1,0 +1,16 @@
+"""Block sizes for each kind of device."""
+
+from typing import NamedTuple
+
+
+class Tuning(NamedTuple):
+    on_cpu: bool
+    lanes: int  # environments stepped together
+    tile: int  # samples differentiated together
+    shallow_tile: int  # the same for the closed-form gradient
+    unroll: int  # environment steps per loop iteration
+
+
+# A CPU wants blocks that stay in cache. An accelerator wants few, large launches.
+CPU = Tuning(on_cpu=True, lanes=256, tile=2560, shallow_tile=2560, unroll=1)
+ACCELERATOR = Tuning(on_cpu=False, lanes=2**18, tile=2**20, shallow_tile=2**24, unroll=10)

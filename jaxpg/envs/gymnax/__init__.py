@@ -1,0 +1,1 @@
+"""gymnax's environments: built in, wrapped, or a user's subclass."""

@@ -1,0 +1,91 @@
+"""An environment's parameters, from the forms in which people give them."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments.environment import Environment, EnvParams
+
+from jaxpg import checks
+
+LIMIT = "max_steps_in_episode"
+
+
+def _like_default(name: str, value: Any, default: Any) -> Any:
+    """A parameter as it was typed, in the form that the environment's own default has."""
+    if isinstance(value, list | tuple):
+        return value if isinstance(default, list | tuple) else jnp.asarray(value)
+    if not isinstance(value, str | int | float) or not isinstance(default, int | float):
+        return value
+    if isinstance(default, bool):
+        return checks.flag(name, value)
+    number = checks.number(name, value)
+    return int(number) if isinstance(default, int) and number.is_integer() else number
+
+
+def field_name(params: Any, spelling: str) -> str:
+    if not dataclasses.is_dataclass(params):
+        raise ValueError(f"the environment has no env_params in which to set {spelling}")
+    return checks.choice("env_params field", spelling, [x.name for x in dataclasses.fields(params)])
+
+
+def changed(params: Any, changes: Mapping[str, Any]) -> Any:
+    """An environment's parameters, with some fields set to values as people type them."""
+    for spelling, value in changes.items():
+        name = field_name(params, spelling)
+        value = _like_default(f"env_params.{name}", value, getattr(params, name))
+        if name == LIMIT and _is_placeholder(value):
+            value = np.int32(value)  # asked for by name, so it must not look inherited
+        params = dataclasses.replace(params, **{name: value})
+    return params
+
+
+def with_limit(params: Any, limit: Any) -> Any:
+    return dataclasses.replace(params, **{LIMIT: limit})
+
+
+def bound(env: Any, given: Any) -> Any:
+    """The environment's parameters, from None, a dict of changes, or the parameters themselves."""
+    default = getattr(env, "default_params", None)
+    if given is None or not dataclasses.is_dataclass(default):
+        return default if given is None else given
+    if isinstance(given, Mapping):
+        return changed(default, given)
+    names = [field.name for field in dataclasses.fields(default)]
+    if missing := [name for name in names if not hasattr(given, name)]:
+        raise TypeError(
+            f"env_params must be this environment's parameters, or a dict of fields to change, "
+            f"but {given!r:.60} has no {missing[0]}"
+        )
+    return given
+
+
+def _is_placeholder(limit: Any) -> bool:
+    return type(limit) is int and limit == getattr(EnvParams, LIMIT)
+
+
+def limit_is_inherited(env: Any, params: Any) -> bool:
+    """Whether the step limit is still the placeholder that gymnax's base classes supply."""
+    if not (isinstance(params, EnvParams) and _is_placeholder(getattr(params, LIMIT))):
+        return False
+    if type(params) is not EnvParams:
+        return next(cls for cls in type(params).__mro__ if LIMIT in vars(cls)) is EnvParams
+    while not isinstance(env, Environment | None):
+        env = getattr(env, "_env", None)  # where gymnax's wrappers keep what they wrap
+    return env is not None and type(env).default_params is Environment.default_params
+
+
+def shape_mismatch(env: Any, params: Any) -> str | None:
+    """Describes the first field whose shape differs from that of the environment's default."""
+    default = getattr(env, "default_params", None)
+    for field in dataclasses.fields(default) if dataclasses.is_dataclass(default) else ():
+        found, usual = (
+            [np.shape(leaf) for leaf in jax.tree.leaves(getattr(x, field.name))]
+            for x in (params, default)
+        )
+        if len(found) == len(usual) == 1 and found != usual:
+            return f"env_params.{field.name} has shape {found[0]}, but its default has {usual[0]}"
+    return None
