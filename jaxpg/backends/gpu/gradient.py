@@ -71,9 +71,8 @@ def _moments(inner: Array, features: Array, cotangents: Array, inside: Array) ->
 
 
 def _gated_moments(mask: Mask, inner: Array, features: Array, cotangents: Array) -> Moments:
-    """`shallow.gated_moments` of (time, env, ...) arrays, skipping blocks of padding."""
+    """`shallow.gated_moments` of (time, env, ...) arrays, whose padding a rollout has zeroed."""
     moments = differentiable_as(lambda *xs: shallow.gated_moments(ACCELERATOR, *xs[:3]), _moments)
-    features = jnp.where(mask[..., None], features, 0)  # padding may hold NaN
     features, cotangents = (x.reshape(mask.size, -1) for x in (features, cotangents))
     return moments(inner, features, cotangents, mask.ravel())
 

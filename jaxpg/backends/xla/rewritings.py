@@ -14,10 +14,12 @@ def with_fused_threefry(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def for_environments(tuning: Tuning) -> Rewriting:
-    return small_arrays.kept_apart(rule_from(sines.FORMS) if tuning.on_cpu else Operation.bind)
+    return small_arrays.kept_apart(
+        tuning, rule_from(sines.FORMS) if tuning.on_cpu else Operation.bind
+    )
 
 
 def faster(tuning: Tuning, function: Callable[..., Any]) -> Callable[..., Any]:
     """A network or an objective, with its thin layers as broadcasts."""
     rule = rule_from({"dot_general": partial(thin.dense_layer, tuning)})
-    return rewritten(small_arrays.kept_apart(rule), function)
+    return rewritten(small_arrays.kept_apart(tuning, rule), function)

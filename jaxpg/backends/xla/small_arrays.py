@@ -1,10 +1,11 @@
 """Keeps the few entries of one sample's small arrays apart, so that each is a vector under `vmap`.
 
-XLA reduces a tiny last axis slowly, and branches for each entry of an array built from scalars.
-Such an operation takes its arrays apart, and what follows works on the parts for as long as it can.
+XLA reduces a tiny last axis slowly, and on a CPU it branches for each entry of an array built from
+scalars. Such an operation takes its arrays apart, and what follows works on the parts while it can.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jax import lax
 from jaxpg.backends.lanes import cells
 from jaxpg.backends.lanes.operations import Kind
 from jaxpg.backends.lanes.program import Operation, Rewriting, Rule
+from jaxpg.backends.xla.tuning import Tuning
 
 _MOST_CELLS = 8
 
@@ -23,9 +25,11 @@ def _is_worth_splitting(operation: Operation) -> bool:
     return operation.kind in (Kind.REDUCTION, Kind.SEARCH, Kind.INDEXING)
 
 
-def _joined(value: Any) -> Any:
+def _joined(tuning: Tuning, value: Any) -> Any:
     if not cells.is_cells(value):
         return value
+    if not tuning.on_cpu:
+        return jnp.hstack(list(value.flat)).reshape(value.shape)
     first, *others = value.flat
     result = jnp.broadcast_to(first, value.size) if value.ndim else jnp.asarray(first)
     for place, cell in enumerate(others, 1):
@@ -33,7 +37,7 @@ def _joined(value: Any) -> Any:
     return result.reshape(value.shape)
 
 
-def kept_apart(ordinary: Rule) -> Rewriting:
+def kept_apart(tuning: Tuning, ordinary: Rule) -> Rewriting:
     """`ordinary` does the operations on single cells, and those that need whole arrays."""
 
     def on_one_cell(operation: Operation, *operands: Any) -> Any:
@@ -49,6 +53,6 @@ def kept_apart(ordinary: Rule) -> Rewriting:
             and not cells.unsupported_reason(operation, _MOST_CELLS)
         ):
             return cells.apply(operation, operands, on_one_cell, rule)
-        return ordinary(operation, [_joined(operand) for operand in operands])
+        return ordinary(operation, [_joined(tuning, operand) for operand in operands])
 
-    return Rewriting(rule, _joined)
+    return Rewriting(rule, partial(_joined, tuning))
