@@ -14,7 +14,7 @@ Mask = Bool[Array, "time env"]
 Objective = Callable[[PyTree, PyTree], tuple[Array, PyTree]]
 
 
-class Player(Protocol):
+class Playable(Protocol):
     """A model in one environment, which moves from position to position and leaves records.
 
     A position has the model's next `observation` and `memory`, and says whether it is `alive`.
@@ -55,7 +55,7 @@ class ModelObjective(NamedTuple):
 class Workload(NamedTuple):
     """What an algorithm will ask for, so that its back end is chosen before anything runs."""
 
-    make_player: Callable[[], Player]  # it is only traced
+    make_player: Callable[[], Playable]  # it is only traced
     whole_episodes: bool  # with one discount; otherwise segments, with one per step
     on_policy: bool  # its objective comes with the distributions that were played
 

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PyTree
 
-from jaxpg.backends.interface import Backend, Mask, Objective, Player
+from jaxpg.backends.interface import Backend, Mask, Objective, Playable
 from jaxpg.models import Model
 from jaxpg.streams import Seeds
 
 
-def _step(player: Player, position: Any, draw: PyTree) -> tuple[Any, PyTree]:
+def _step(player: Playable, position: Any, draw: PyTree) -> tuple[Any, PyTree]:
     prediction = player.model.predict(player.params, position.memory, position.observation)
     return player.advance(draw, position, prediction)
 
@@ -26,24 +26,24 @@ def batch_draws(draws: Callable[..., PyTree], seeds: Seeds, blocks: Array) -> Py
     return jax.tree.map(lambda x: lax.collapse(x, 0, 2), by_block)
 
 
-def _play(player: Player, positions: Any, seeds: Seeds, steps: int) -> tuple[Any, PyTree]:
+def _play(player: Playable, positions: Any, seeds: Seeds, steps: int) -> tuple[Any, PyTree]:
     blocks = jnp.arange(-(-steps // player.block_steps))
     randomness = jax.tree.map(lambda x: x[:steps], batch_draws(player.draws, seeds, blocks))
     return lax.stop_gradient(lax.scan(jax.vmap(partial(_step, player)), positions, randomness))
 
 
-def episodes(player: Player, seeds: Seeds, horizon: int) -> PyTree:
+def episodes(player: Playable, seeds: Seeds, horizon: int) -> PyTree:
     """The records of one episode per seed, as (horizon, env, ...) arrays."""
     return _play(player, jax.vmap(player.start)(seeds), seeds, horizon)[1]
 
 
-def segment(player: Player, positions: Any, seeds: Seeds) -> tuple[Any, PyTree]:
+def segment(player: Playable, positions: Any, seeds: Seeds) -> tuple[Any, PyTree]:
     """The positions after one block of steps, and its records."""
     return _play(player, positions, seeds, player.block_steps)
 
 
 def episode_sums(
-    player: Player, seeds: Seeds, max_steps: Any, term: Callable[[Any], Array]
+    player: Playable, seeds: Seeds, max_steps: Any, term: Callable[[Any], Array]
 ) -> Float[Array, " env"]:
     """The sum of `term(record)` over one episode per seed. `max_steps` may be traced, or huge."""
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, PyTree
 from jaxpg.backends import reference
 from jaxpg.backends.gpu import elementwise, requirements
 from jaxpg.backends.gpu.launch import THREADS, Tile, launch, padded
-from jaxpg.backends.interface import Player
+from jaxpg.backends.interface import Playable
 from jaxpg.backends.lanes import lanewise
 from jaxpg.backends.lanes.lanewise import Lanewise, UnsupportedError
 from jaxpg.backends.xla import shallow
@@ -43,7 +43,7 @@ def _thread_layout(num_envs: int) -> ThreadLayout:
     return ThreadLayout(1, 2, 4, 8)
 
 
-def _lanewise_step(player: Player, blocks: BlockPlayer, network: Shallow) -> Lanewise:
+def _lanewise_step(player: Playable, blocks: BlockPlayer, network: Shallow) -> Lanewise:
     """All of one step but the hidden layer, whose `outputs` it is given."""
 
     def step(position: Any, outputs: Array, draw: PyTree) -> tuple[PyTree, ...]:
@@ -59,7 +59,7 @@ def _lanewise_step(player: Player, blocks: BlockPlayer, network: Shallow) -> Lan
     return Lanewise(elementwise.apply, step, *example)
 
 
-def unsupported_reason(player: Player) -> str | None:
+def unsupported_reason(player: Playable) -> str | None:
     if reason := shallow.unsupported_reason(player.model, player.params):
         return reason
     network, blocks = Shallow.pack(player.model, player.params), BlockPlayer(ACCELERATOR, player)
@@ -156,7 +156,7 @@ def _play(
     return length, record
 
 
-def episodes(player: Player, seeds: Seeds, horizon: int) -> PyTree:
+def episodes(player: Playable, seeds: Seeds, horizon: int) -> PyTree:
     if reason := unsupported_reason(player):
         raise requirements.refusal(reason)
     network, blocks = Shallow.pack(player.model, player.params), BlockPlayer(ACCELERATOR, player)

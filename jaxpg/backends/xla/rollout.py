@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxpg.backends.interface import Player
+from jaxpg.backends.interface import Playable
 from jaxpg.backends.lanes import program
 from jaxpg.backends.xla import batching, rewritings, shallow
 from jaxpg.backends.xla.one_call import in_one_call
@@ -39,7 +39,7 @@ def _predictor(tuning: Tuning, model: Model, params: PyTree) -> Callable[..., Pr
 class BlockPlayer:
     """A player with all that depends only on its draws taken out of the loop over steps."""
 
-    def __init__(self, tuning: Tuning, player: Player) -> None:
+    def __init__(self, tuning: Tuning, player: Playable) -> None:
         self._tuning, self._player = tuning, player
         self._predict = _predictor(tuning, player.model, player.params)
 
@@ -86,7 +86,7 @@ def _write(buffer: Array, block: Array, *corner: Any) -> Array:
 
 def _fold_episodes(
     tuning: Tuning,
-    player: Player,
+    player: Playable,
     all_seeds: Seeds,
     max_steps: Any,
     initial: Callable[[BlockPlayer], Any],
@@ -120,7 +120,7 @@ def _fold_episodes(
     return batching.in_groups(play_all, members, constant=True)
 
 
-def episodes(tuning: Tuning, player: Player, seeds: Seeds, horizon: int) -> PyTree:
+def episodes(tuning: Tuning, player: Playable, seeds: Seeds, horizon: int) -> PyTree:
     def empty(blocks: BlockPlayer) -> PyTree:
         return blocks.empty_records(horizon + -horizon % player.block_steps, len(seeds))
 
@@ -132,7 +132,7 @@ def episodes(tuning: Tuning, player: Player, seeds: Seeds, horizon: int) -> PyTr
 
 
 def episode_sums(
-    tuning: Tuning, player: Player, seeds: Seeds, max_steps: Any, term: Callable[[Any], Array]
+    tuning: Tuning, player: Playable, seeds: Seeds, max_steps: Any, term: Callable[[Any], Array]
 ) -> Array:
     def add(sums: Array, records: PyTree, time: Array, first: Array) -> Array:
         in_limit = (time + jnp.arange(player.block_steps) < max_steps)[:, None]
@@ -143,7 +143,7 @@ def episode_sums(
     return _fold_episodes(tuning, player, seeds, max_steps, lambda _: jnp.zeros(len(seeds)), add)
 
 
-def segment(tuning: Tuning, player: Player, positions: Any, seeds: Seeds) -> tuple[Any, PyTree]:
+def segment(tuning: Tuning, player: Playable, positions: Any, seeds: Seeds) -> tuple[Any, PyTree]:
     blocks = BlockPlayer(tuning, player)
     members = max_members(tuning, player.model, player.params, len(seeds))
     return batching.in_groups(lambda: blocks.play(positions, seeds, 0), members, constant=True)
