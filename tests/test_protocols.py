@@ -73,7 +73,7 @@ def test_its_limit_truncates_and_its_own_flags_are_kept():
     assert set(reached[~played.terminated & ~played.truncated]) == {1, 2, 5}
 
 
-def test_its_runs_are_saved_loaded_swept_and_trained_from_the_command_line(tmp_path):
+def test_its_runs_are_saved_loaded_swept_and_trained_from_the_command_line(tmp_path, capsys):
     algo = jaxpg.a2c(Matching(), hidden=(4,), rollout_steps=3)
     state = jaxpg.fit(algo, algo.init(KEY), 2, out=tmp_path / "python")
     assert_same_state(jaxpg.load(tmp_path / "python", env=Matching())[1], state)
@@ -81,6 +81,8 @@ def test_its_runs_are_saved_loaded_swept_and_trained_from_the_command_line(tmp_p
     name, run = "test_protocols:matching", str(tmp_path / "command")
     assert main(["train", name, "--updates=2", "--devices=1", "--out", run]) == 0
     assert main(["eval", run, "--env", name]) == 0
+    assert main(["render", run, "--env", name]) != 0
+    assert f"there is no picture for {name}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ def render(
     from jaxpg.runs import pictures, saving
 
     task = as_task(algo.env, algo.env_params)
-    paint = pictures.painter(algo.env.name if env else record.env, task.observation_shape)
+    name = getattr(algo.env, "name", record.env) if env else record.env
+    paint = pictures.painter(name, task.observation_shape)
     state, policy = saving.restore(run, algo), SimpleNamespace(apply=algo.distribution)
     backend = "reference" if algo.backend.name == "reference" else "auto"
 
