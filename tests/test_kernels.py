@@ -51,7 +51,7 @@ def test_lanes_step_an_environment_as_vmap_does(name):
     states, actions = jax.tree.map(anywhere, (task.state_shape, task.action_shape))
     example = KEY, task.state_shape, task.action_shape
     draw, step, *_ = program.split_at_first(
-        program.Rewriting(program.rule_from()), task.step, *example
+        program.Rewriting(program.Operation.bind), task.step, *example
     )
     inputs = jax.vmap(draw, out_axes=0)(jax.random.split(KEY, 200)), states, actions
     found, expected = jax.jit(lambda *xs: (lanewise(step, *xs), jax.vmap(step)(*xs)))(*inputs)

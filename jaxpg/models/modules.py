@@ -1,7 +1,7 @@
 """Flax modules, Linen or NNX, behind the `Model` protocol."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +9,6 @@ from jaxtyping import Array, PyTree
 
 from jaxpg.distributions import Categorical, Gaussian
 from jaxpg.models.protocol import Model, Prediction
-
-
-class Network(Protocol):
-    """A function of parameters and one observation. Every Linen module is one."""
-
-    def apply(self, params: Any, observation: Any, /) -> Any: ...
 
 
 def stateful_error(name: str, what: str) -> ValueError:

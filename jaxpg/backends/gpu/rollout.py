@@ -59,18 +59,30 @@ def _lanewise_step(player: Playable, blocks: BlockPlayer, network: Shallow) -> L
     return Lanewise(elementwise.apply, step, *example)
 
 
-def unsupported_reason(player: Playable) -> str | None:
+def _prepare(player: Playable) -> tuple[Shallow, BlockPlayer, Lanewise]:
+    """What the kernel is made of. Raises `UnsupportedError` with the reason if it cannot be."""
     if reason := shallow.unsupported_reason(player.model, player.params):
-        return reason
+        raise UnsupportedError(reason)
     network, blocks = Shallow.pack(player.model, player.params), BlockPlayer(ACCELERATOR, player)
     if network.inner.shape[1] > _MOST_UNITS:
-        return f"the policy has more than {_MOST_UNITS} hidden units"
+        raise UnsupportedError(f"the policy has more than {_MOST_UNITS} hidden units")
     if blocks.has_effects:
-        return "the environment has side effects, such as a callback or a write to a ref"
+        raise UnsupportedError(
+            "the environment has side effects, such as a callback or a write to a ref"
+        )
     try:
-        _lanewise_step(player, blocks, network).check()
+        step = _lanewise_step(player, blocks, network)
+        step.check()
     except UnsupportedError as error:
-        return f"the environment uses {error}"
+        raise UnsupportedError(f"the environment uses {error}") from error
+    return network, blocks, step
+
+
+def unsupported_reason(player: Playable) -> str | None:
+    try:
+        _prepare(player)
+    except UnsupportedError as error:
+        return str(error)
     return None
 
 
@@ -157,10 +169,11 @@ def _play(
 
 
 def episodes(player: Playable, seeds: Seeds, horizon: int) -> PyTree:
-    if reason := unsupported_reason(player):
-        raise requirements.refusal(reason)
-    network, blocks = Shallow.pack(player.model, player.params), BlockPlayer(ACCELERATOR, player)
-    step, num_envs = _lanewise_step(player, blocks, network), len(seeds)
+    try:
+        network, blocks, step = _prepare(player)
+    except UnsupportedError as error:
+        raise requirements.refusal(str(error)) from error
+    num_envs = len(seeds)
     layout = _thread_layout(num_envs)
 
     seeds = padded(seeds.T, THREADS // layout.split * layout.envs).T

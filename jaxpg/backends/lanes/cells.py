@@ -39,11 +39,9 @@ def as_cells(value: Any, like: Any) -> Cells:
 def why_not_a_value(like: Any, most_cells: int) -> str | None:
     if getattr(like, "dtype", None) not in (jnp.float32, jnp.int32, jnp.bool_):
         return f"values of type {getattr(like, 'dtype', like)}"
-    return (
-        None
-        if 0 < like.size <= most_cells
-        else f"an array of shape {like.shape}, which does not fit registers"
-    )
+    if not 0 < like.size <= most_cells:
+        return f"an array of shape {like.shape}, which does not fit registers"
+    return None
 
 
 def unsupported_reason(operation: Operation, most_cells: int) -> str | None:

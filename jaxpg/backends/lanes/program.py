@@ -48,14 +48,13 @@ Rule = Callable[[Operation, Sequence[Any]], Sequence[Any]]
 Form = Callable[..., Any]
 
 
-def rule_from(*forms: Mapping[str, Form]) -> Rule:
-    """Takes the first form that accepts an operation, and otherwise the ordinary rule."""
+def rule_from(forms: Mapping[str, Form]) -> Rule:
+    """Takes an operation's form if that accepts it, and otherwise the ordinary rule."""
 
     def rule(operation: Operation, operands: Sequence[Any]) -> Sequence[Any]:
-        for form in (x[operation.name] for x in forms if operation.name in x):
-            if (result := form(operation, *operands)) is not None:
-                return [result]
-        return operation.bind(operands)
+        form = forms.get(operation.name)
+        result = form(operation, *operands) if form else None
+        return operation.bind(operands) if result is None else [result]
 
     return rule
 

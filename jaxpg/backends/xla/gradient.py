@@ -64,7 +64,7 @@ def _by_autodiff(
 
 
 def _sums_of_extras(objective: Objective, params: PyTree, samples: PyTree) -> PyTree:
-    """As shapes and dtypes."""
+    """As the shapes and dtypes that masking and summing them gives."""
 
     def sums() -> PyTree:
         _, extras = objective(params, jax.tree.map(lambda x: x[0, 0], samples))
