@@ -18,7 +18,7 @@ WEIGHT_INITS = ("lecun", "uniform")
 RETURNS = ("to_go", "trajectory")
 BASELINES = ("leave_one_out", "value", "none")
 NORMALIZATIONS = ("none", "batch", "episode")
-BACKENDS = ("auto", "reference", "xla", "fused")
+BACKENDS = ("auto", "reference", "xla", "native", "fused")
 # These shape the built-in network and the default optimiser, and no others.
 MLP_OPTIONS = ("hidden", "activation", "weight_init", "scale_observations")
 GAUSSIAN_OPTIONS = ("initial_std", "scale_actions")

@@ -46,6 +46,9 @@ def choose(
     from jaxpg.backends.xla import stages as xla  # so that the reference needs none of its imports
 
     on_xla = xla.backend(CPU if devices.is_cpu(device) and requested != "fused" else ACCELERATOR)
+    if requested == "native":
+        from jaxpg.backends.cpu import stages as cpu, machine
+        return cpu.backend(machine.host(), on_xla), Choice("native", _ASKED)
     if requested == "xla" or (requested == "auto" and workload is None):
         return on_xla, Choice("xla", _ASKED)
     if reason := _why_no_kernels(requested, device):

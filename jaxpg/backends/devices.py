@@ -34,6 +34,10 @@ def is_cpu(device: Any) -> bool:
     return device.platform == "cpu"
 
 
+def usable_cores() -> int:
+    return 2
+
+
 def local() -> list[Any]:
     """This process's devices of the default kind."""
     return jax.local_devices(backend=target().platform)

@@ -14,7 +14,7 @@ from jaxpg.models import Model
 from jaxpg.streams import Seeds
 
 
-def _step(player: Playable, position: Any, draw: PyTree) -> tuple[Any, PyTree]:
+def step(player: Playable, position: Any, draw: PyTree) -> tuple[Any, PyTree]:
     prediction = player.model.predict(player.params, position.memory, position.observation)
     return player.advance(draw, position, prediction)
 
@@ -29,7 +29,7 @@ def batch_draws(draws: Callable[..., PyTree], seeds: Seeds, blocks: Array) -> Py
 def _play(player: Playable, positions: Any, seeds: Seeds, steps: int) -> tuple[Any, PyTree]:
     blocks = jnp.arange(-(-steps // player.block_steps))
     randomness = jax.tree.map(lambda x: x[:steps], batch_draws(player.draws, seeds, blocks))
-    return lax.stop_gradient(lax.scan(jax.vmap(partial(_step, player)), positions, randomness))
+    return lax.stop_gradient(lax.scan(jax.vmap(partial(step, player)), positions, randomness))
 
 
 def episodes(player: Playable, seeds: Seeds, horizon: int) -> PyTree:
@@ -51,15 +51,15 @@ def episode_sums(
         time, positions, _ = carry
         return (time < max_steps) & positions.alive.any()
 
-    def step(carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+    def add_step(carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
         time, positions, sums = carry
         block, offset = jnp.divmod(time, player.block_steps)
         draw = jax.tree.map(lambda x: x[offset], batch_draws(player.draws, seeds, block[None]))
-        positions, records = jax.vmap(partial(_step, player))(positions, draw)
+        positions, records = jax.vmap(partial(step, player))(positions, draw)
         return time + 1, positions, sums + jax.vmap(term)(records)
 
     start = jnp.int32(0), jax.vmap(player.start)(seeds), jnp.zeros(len(seeds))
-    return lax.stop_gradient(lax.while_loop(unfinished, step, start)[2])
+    return lax.stop_gradient(lax.while_loop(unfinished, add_step, start)[2])
 
 
 def accumulate(later: Array, term: Array, discount: Array) -> Array:

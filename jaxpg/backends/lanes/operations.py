@@ -10,14 +10,16 @@ class Kind(Enum):
     INDEXING = auto()  # moves them to places that are computed
     REDUCTION = auto()
     SEARCH = auto()
+    SEQUENCE = auto()  # goes along an axis, and keeps its length
     PRODUCT = auto()
     RANDOM = auto()
     CALL = auto()  # holds a program of its own
+    CONTROL = auto()  # repeats or chooses among those that it holds
 
 
 class Entry(NamedTuple):
     kind: Kind
-    in_lanes: str  # the dtypes that a kernel can do it for: [f]loat32, [i]nt32, [b]ool
+    in_lanes: str  # the dtypes that a GPU kernel can do it for: [f]loat32, [i]nt32, [b]ool
 
 
 _ROWS = (
@@ -27,18 +29,24 @@ _ROWS = (
     (Kind.ELEMENTWISE, "f", "sign sin sqrt tanh"),
     (Kind.ELEMENTWISE, "ib", "and not or xor"),
     (Kind.ELEMENTWISE, "", "add_any bitcast_convert_type erf_inv log1p pow"),
-    (Kind.ELEMENTWISE, "", "shift_left shift_right_arithmetic shift_right_logical"),
+    (Kind.ELEMENTWISE, "", "acos asin atan cbrt cosh exp2 expm1 is_finite le_to lt_to sinh tan"),
+    (Kind.ELEMENTWISE, "", "one_minus_square shift_left shift_right_arithmetic shift_right_logical"),
     (Kind.LAYOUT, "fib", "broadcast_in_dim concatenate copy iota reshape rev slice squeeze stack"),
     (Kind.LAYOUT, "fib", "transpose unstack"),
-    (Kind.LAYOUT, "", "pad split"),
+    (Kind.LAYOUT, "", "name pad split tile"),
     (Kind.INDEXING, "fib", "dynamic_slice"),
     (Kind.INDEXING, "", "dynamic_update_slice gather"),
+    (Kind.INDEXING, "", "scatter scatter-add scatter-max scatter-min scatter-mul"),
     (Kind.REDUCTION, "fi", "reduce_max reduce_min reduce_prod reduce_sum"),
     (Kind.REDUCTION, "ib", "reduce_and reduce_or"),
     (Kind.SEARCH, "fi", "argmax"),
+    (Kind.SEARCH, "", "argmin"),
+    (Kind.SEQUENCE, "", "cummax cummin cumprod cumsum sort"),
     (Kind.PRODUCT, "", "conv_general_dilated dot_general"),
     (Kind.RANDOM, "", "random_bits random_split random_unwrap random_wrap"),
+    (Kind.RANDOM, "", "random_clone random_fold_in random_seed"),
     (Kind.CALL, "fib", "custom_jvp_call"),
-    (Kind.CALL, "", "custom_vmap_call jit scan"),
+    (Kind.CALL, "", "closed_call custom_vjp_call custom_vmap_call jit remat2"),
+    (Kind.CONTROL, "", "cond scan while"),
 )
 OPERATIONS = {name: Entry(kind, dtypes) for kind, dtypes, names in _ROWS for name in names.split()}

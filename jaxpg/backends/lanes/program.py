@@ -42,6 +42,13 @@ class Operation:
         """What a `custom_jvp_call` computes."""
         return core.jaxpr_as_fun(self.params["call_jaxpr"])
 
+    def programs(self) -> list["Program"]:
+        """Those that it holds: a call's one, the branches, or a loop's test and then its body."""
+        names = "call", "call_jaxpr", "jaxpr", "cond_jaxpr", "body_jaxpr"
+        held = self.params.get("branches") or [self.params[x] for x in names if x in self.params]
+        closed = (x if hasattr(x, "consts") else core.ClosedJaxpr(x, ()) for x in held)
+        return [_flattened(x, x.out_avals) for x in closed]
+
 
 Rule = Callable[[Operation, Sequence[Any]], Sequence[Any]]
 # Another way to an operation's one result, from its operands. It may decline, with None.
@@ -81,6 +88,7 @@ class Instruction(NamedTuple):
 class Program:
     instructions: list[Instruction]
     inputs: list[Slot]
+    input_shapes: list[Any]
     outputs: list[Slot]
     literals: dict[Slot, Any]  # scalars written into the function
     captured: dict[Slot, Any]  # arrays and tracers that it closes over
@@ -121,9 +129,12 @@ class Program:
 
 def trace(function: Callable[..., Any], *example: Any) -> Program:
     """Trace `function`, with nested `jit` calls inlined and unused operations dropped."""
-    closed, result = jax.make_jaxpr(function, return_shape=True)(*example)
-    slots = itertools.count()
-    program = Program([], [next(slots) for _ in closed.in_avals], [], {}, {}, result, False)
+    return _flattened(*jax.make_jaxpr(function, return_shape=True)(*example))
+
+
+def _flattened(closed: Any, result: Any) -> Program:
+    slots, shapes = itertools.count(), closed.in_avals
+    program = Program([], [next(slots) for _ in shapes], shapes, [], {}, {}, result, False)
 
     def store(table: dict[Slot, Any], value: Any) -> Slot:
         table[slot := next(slots)] = value

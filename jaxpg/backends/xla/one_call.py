@@ -42,7 +42,9 @@ def _is_generated(operation: Operation) -> bool:
         return operation.operands[0].size <= _MOST_REDUCED
     if operation.name == "dot_general":
         return _is_small_product_with_a_vector(operation)
-    return operation.kind not in (None, Kind.SEARCH, Kind.PRODUCT)
+    if operation.name in ("cond", "while") or operation.name.startswith("scatter"):
+        return False
+    return operation.kind not in (None, Kind.SEARCH, Kind.SEQUENCE, Kind.PRODUCT)
 
 
 def _as_one_call(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,80 @@
+"""Compiles modules with LLVM, and registers their kernels with XLA."""
+
+import ctypes
+import hashlib
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import jax
+from llvmlite import binding
+
+from jaxpg.backends import devices
+from jaxpg.backends.cpu import threads
+from jaxpg.backends.cpu.machine import Machine, host
+
+HANDLER = "@handler"
+
+_lock, _background = threading.Lock(), ThreadPoolExecutor(1, "jaxpg-compiler")
+_started: dict[str, Future[None]] = {}
+
+
+@cache
+def _target(machine: Machine) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    target = binding.Target.from_triple(machine.triple)
+    return target.create_target_machine(machine.cpu, machine.features, opt=2, jit=True)
+
+
+def object_code(machine: Machine, source: str) -> bytes:
+    target = _target(machine)
+    with binding.create_context() as context, binding.parse_assembly(source, context) as module:
+        module.triple, module.data_layout = machine.triple, str(target.target_data)
+        module.verify()
+        builder = binding.create_pass_builder(target, binding.create_pipeline_tuning_options(1))
+        # The code is already in vectors and blocks, so most of LLVM's passes would only take time.
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        passes.run(module, builder)
+        return target.emit_object(module)
+
+
+@cache
+def _engine() -> Any:
+    """It holds every kernel for good, since a compiled program may call one at any time."""
+    machine = host()
+    assert machine is not None
+    runtime = object_code(machine, threads.source(machine, devices.usable_cores()))
+    own_target = _target.__wrapped__(machine)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), own_target)
+    engine.add_object_file(binding.ObjectFileRef.from_data(runtime))
+    return engine
+
+
+def _register(machine: Machine, source: str, name: str) -> None:
+    engine, code = _engine(), object_code(machine, source.replace(HANDLER, f"@{name}"))
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    handler = ctypes.c_void_p(engine.get_function_address(name))
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+
+
+def start(machine: Machine, source: str) -> str:
+    """Begin to compile, beside the tracing that is still to come. Gives the kernel's name.
+
+    That follows from the code alone, so JAX's compilation cache can serve programs that call it.
+    """
+    name = "jaxpg_" + hashlib.sha256(f"{machine}{source}".encode()).hexdigest()[:32]
+    with _lock:
+        if name not in _started:
+            _started[name] = _background.submit(_register, machine, source, name)
+    return name
+
+
+def wait_for(name: str) -> None:
+    _started[name].result()

@@ -1,0 +1,130 @@
+"""A kernel while it is written: its operands, its results, and the functions that it runs."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PyTree
+
+from jaxpg.backends.cpu import compiler, primitive, threads, translation
+from jaxpg.backends.cpu.arrays import Array, Stored, dtype_in_code
+from jaxpg.backends.cpu.code import BYTE, Code, Pointer, UnsupportedError
+from jaxpg.backends.cpu.ffi import Frame
+from jaxpg.backends.cpu.machine import Machine
+from jaxpg.backends.cpu.vectors import BOOL, KEY, LONG, Vector
+from jaxpg.backends.lanes import program
+from jaxpg.backends.lanes.program import Operation
+
+_WORK = "internal void @work(ptr %frame, i64 %member, i64 %shard, ptr noalias %scratch, ptr %sums)"
+_FINISH = "internal void @finish(ptr %frame, i64 %member, ptr %sums)"
+# Left alone, LLVM splits the widest registers in two on some processors.
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "probe-stack"="inline-asm"'
+
+
+def _is_key(x: Any) -> bool:
+    return dtype_in_code(x.dtype) == KEY
+
+
+def _as_words(x: Any) -> Any:
+    return jax.random.key_data(x) if _is_key(x) else x
+
+
+def _as_given(words: Any, like: Any) -> Any:
+    return jax.random.wrap_key_data(words, impl="threefry2x32") if _is_key(like) else words
+
+
+def without_axes(tree: PyTree, count: int) -> PyTree:
+    """The shapes of one sample."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[count:], x.dtype), tree)
+
+
+class Traced:
+    """A function of one sample. What it closes over is the same in every lane."""
+
+    def __init__(self, function: Callable[..., Any], *example: PyTree) -> None:
+        self._program = program.trace(function, *example)
+        self._arguments = translation.arguments(self._program)
+        self.shared, self.result = list(self._arguments.values()), self._program.result
+        if self._program.has_effects:
+            raise UnsupportedError("a side effect")
+
+    def _given(self, shared: Sequence[Any], inputs: PyTree) -> dict[int, Any]:
+        slots = [*self._arguments, *self._program.inputs]
+        return dict(zip(slots, [*shared, *jax.tree.leaves(inputs)], strict=True))
+
+    def _shaped(self, leaves: Sequence[Any]) -> PyTree:
+        return jax.tree.unflatten(jax.tree.structure(self.result), leaves)
+
+    def in_code(self, code: Code, shared: Sequence[Array], *inputs: PyTree) -> PyTree:
+        return self._shaped(translation.run(code, self._program, self._given(shared, inputs)))
+
+    def in_jax(self, shared: Sequence[Any], *inputs: PyTree) -> PyTree:
+        outputs, given = self._program.outputs, self._given(shared, inputs)
+        return self._shaped(self._program.run(outputs, given, Operation.bind))
+
+
+class Kernel:
+    """`work` runs once for each shard of each member. `finish` then runs once for each member."""
+
+    def __init__(self, machine: Machine, lanes: int, operands: PyTree, results: PyTree) -> None:
+        self.work, self.finish = Code(machine, lanes), Code(machine)
+        self.shard = Vector(self.work, "%shard", LONG)
+        self._operands, self._results = jax.tree.map(jnp.asarray, operands), results
+        for like in map(jax.typeof, jax.tree.leaves(self._operands)):
+            if any(like.sharding.spec) or like.manual_axis_type.varying:
+                raise UnsupportedError("an array whose type says how it is split over devices")
+        for like in jax.tree.leaves((self._operands, results)):
+            dtype_in_code(like.dtype)
+            if not 0 < like.size < 2**31:
+                raise UnsupportedError(f"an array of shape {like.shape}")
+
+    def _pointers(self, code: Code, side: str, tree: PyTree) -> PyTree:
+        frame, member = Frame(Pointer(code, "%frame")), Vector(code, "%member", LONG)
+
+        def pointer(number: int, like: Any) -> Pointer:
+            dtype = BYTE if like.dtype == BOOL else dtype_in_code(like.dtype)
+            return frame.array(side, number, member, dtype, math.prod(like.shape))
+
+        leaves, structure = jax.tree.flatten(tree)
+        return jax.tree.unflatten(structure, [pointer(*pair) for pair in enumerate(leaves)])
+
+    def operands(self) -> PyTree:
+        return self._pointers(self.work, "arguments", self._operands)
+
+    def results(self, code: Code) -> PyTree:
+        return self._pointers(code, "results", self._results)
+
+    def same_in_every_lane(self, pointers: Sequence[Pointer], likes: Sequence[Any]) -> list[Array]:
+        pairs = zip(pointers, map(jax.typeof, likes), strict=True)
+        return [Stored(self.work, like, False, pointer) for pointer, like in pairs]
+
+    def source(self, shards: int, shard_bytes: int) -> str:
+        numbers = shards, shard_bytes, self.work.scratch_bytes, self.work.work
+        description = "{ptr, ptr, i64, i64, i64, i64} {ptr @work, ptr @finish, "
+        handler = Code(self.work.machine)
+        operands = Pointer(handler, "%frame"), Pointer(handler, "@description")
+        error = handler.call(threads.RUN, LONG, 1, *operands)
+        return "\n".join([
+            f"@description = internal constant {description}{', '.join(f'i64 {n}' for n in numbers)}}}",
+            *(self.work.declarations | self.finish.declarations | handler.declarations).values(),
+            self.work.definition(f"{_WORK} {_ATTRIBUTES}"),
+            self.finish.definition(f"{_FINISH} {_ATTRIBUTES}"),
+            handler.definition(f"i64 {compiler.HANDLER}(ptr %frame)", f"ret {error}"),
+        ])  # fmt: skip
+
+    def run(self, plain: Callable[..., PyTree], shards: int, shard_bytes: int = 0) -> PyTree:
+        """`plain` is the same function of the operands. Derivatives and exports go through that."""
+        (given, structure), wanted = jax.tree.flatten(self._operands), jax.tree.leaves(self._results)
+        likes = without_axes(given, 0)
+
+        def of_words(*words: Any) -> list[Any]:
+            results = plain(*jax.tree.unflatten(structure, map(_as_given, words, likes)))
+            pairs = zip(jax.tree.leaves(results), wanted, strict=True)
+            return [_as_words(x) if _is_key(like) else jnp.asarray(x, like.dtype) for x, like in pairs]
+
+        name = compiler.start(self.work.machine, self.source(shards, shard_bytes))
+        shapes = tuple(jax.eval_shape(_as_words, x) if _is_key(x) else x for x in without_axes(wanted, 0))
+        words = primitive.call(primitive.Compiled(name, shapes, of_words), *map(_as_words, given))
+        return jax.tree.unflatten(jax.tree.structure(self._results), map(_as_given, words, wanted))

@@ -1,0 +1,169 @@
+"""Turns a traced program into code, one operation at a time."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpg.backends.cpu import arrays, elementwise, indexing, layouts, products, randomness, reductions
+from jaxpg.backends.cpu.arrays import Array, Like, Place, Stored
+from jaxpg.backends.cpu.code import Code, UnsupportedError
+from jaxpg.backends.cpu.vectors import Index, Vector
+from jaxpg.backends.lanes.operations import Kind
+from jaxpg.backends.lanes.program import Operation, Program, Slot
+
+_MOST_WRITTEN_IN = 64  # entries of a constant that become part of the code
+_MOST_ENTRIES = 2**24
+
+_RULES = indexing.RULES | layouts.RULES | randomness.RULES | reductions.RULES
+_RULES["dot_general"] = products.dot
+
+
+def arguments(program: Program) -> dict[Slot, Any]:
+    """What it closes over that must be handed to the kernel."""
+    return {
+        slot: value
+        for slot, value in program.captured.items()
+        if isinstance(value, jax.Array) or np.size(value) > _MOST_WRITTEN_IN
+    }
+
+
+def run(code: Code, program: Program, given: Mapping[Slot, Array]) -> list[Array]:
+    """The program's outputs. Its inputs and its `arguments` are given."""
+    if program.has_effects:
+        raise UnsupportedError("a side effect")
+    readers = Counter(slot for x in program.instructions for slot in x.inputs)
+    readers.update(program.outputs)
+    values: dict[Slot, Array] = {}
+
+    def define(slot: Slot, array: Array) -> None:
+        values[slot] = (array.shared() if readers[slot] > 1 else array).shortened()
+
+    def read(slot: Slot, like: Any) -> Array:
+        if slot not in values:
+            value = program.literals[slot] if slot in program.literals else program.captured[slot]
+            dtype = arrays.dtype_in_code(like.dtype)
+            values[slot] = arrays.constant(code, np.asarray(value, dtype))
+        return values[slot]
+
+    for slot, array in given.items():
+        if readers[slot]:
+            define(slot, array)
+    for operation, inputs, outputs in program.instructions:
+        _check(operation)
+        results = _apply(code, operation, list(map(read, inputs, operation.operands)))
+        for slot, array in zip(outputs, [results] if isinstance(results, Array) else results, strict=True):
+            define(slot, array)
+    return list(map(read, program.outputs, jax.tree.leaves(program.result)))
+
+
+def _check(operation: Operation) -> None:
+    if operation.kind is None:
+        raise UnsupportedError(f"the operation {operation.name}")
+    for like in (*operation.operands, *operation.results):
+        arrays.dtype_in_code(like.dtype)
+        if not 0 < like.size <= _MOST_ENTRIES:
+            raise UnsupportedError(f"an array of shape {like.shape}")
+
+
+def _apply(code: Code, operation: Operation, operands: list[Array]) -> Any:
+    name, params = operation.name, operation.params
+    if name in elementwise.FUNCTIONS:
+        return _elementwise(operation, operands)
+    if name == "iota":
+        return _iota(code, operation.results[0], params["dimension"])
+    if name in _RULES and not (name == "scatter" and params["update_jaxpr"]):
+        return _RULES[name](*operands, **params)
+    if name in _CONTROL:
+        return _CONTROL[name](code, operation, [x.shared() for x in operands])
+    if operation.kind is Kind.CALL:
+        return _call(code, *operation.programs(), operands)
+    raise UnsupportedError(f"the operation {name}")
+
+
+def _elementwise(operation: Operation, operands: list[Array]) -> Array:
+    name, like = operation.name, operation.results[0]
+    changes_type = operation.params.get("out_dtype") not in (None, operands[0].dtype)
+    if changes_type or (name == "bitcast_convert_type" and like.shape != operands[0].shape):
+        raise UnsupportedError(f"the operation {name} from {operands[0].dtype} to {like.dtype}")
+    params = {key: x for key, x in operation.params.items() if key in elementwise.PARAMETERS}
+    function = partial(elementwise.FUNCTIONS[name], **params)
+
+    def recipe(place: Place) -> Vector:
+        return function(*(x[place[: len(x.shape)]] for x in operands))
+
+    sources = [x.kept() if x.size < like.size else x for x in operands]
+    return Array(operands[0].code, like, recipe, sources, 1 if name in elementwise.CHEAP else 10)
+
+
+def _iota(code: Code, like: Any, axis: int) -> Array:
+    return Array(code, like, lambda place: code.constant(0).like(place[axis]).astype(like.dtype))
+
+
+def _call(code: Code, program: Program, operands: Sequence[Array]) -> list[Array]:
+    if arguments(program):
+        raise UnsupportedError("a nested function with arrays of its own")
+    return run(code, program, dict(zip(program.inputs, operands, strict=True)))
+
+
+def _choose(index: Array, cases: Sequence[Array]) -> Array:
+    def recipe(place: Place) -> Vector:
+        return elementwise.FUNCTIONS["select_n"](index[()], *(x[place] for x in cases))
+
+    return Array(index.code, cases[0], recipe, [index, *cases], len(cases))
+
+
+def _cond(code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
+    """Lanes may disagree, so every branch runs, as under `vmap`."""
+    if operation.params.get("branches_platforms"):
+        raise UnsupportedError("a branch on the platform")
+    index, *others = operands
+    branches = [_call(code, program, others) for program in operation.programs()]
+    return [_choose(index, cases) for cases in zip(*branches, strict=True)]
+
+
+def _while(code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
+    """It goes on while any lane does, and the others keep what they have."""
+    test, body = operation.programs()
+    first = operation.params["cond_nconsts"]
+    second = first + operation.params["body_nconsts"]
+    carry = [x.copied(varies=True) for x in operands[second:]]
+    with code.loop() as leave_unless:
+        now = [x.view().shared() for x in carry]
+        (goes_on,) = _call(code, test, [*operands[:first], *now])
+        leave_unless(goes_on[()].across_lanes("or"))
+        later = _call(code, body, [*operands[first:second], *now])
+        arrays.overwrite(carry, [_choose(goes_on, pair) for pair in zip(now, later, strict=True)])
+    return list(carry)
+
+
+def _scan(code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
+    (body,), length = operation.programs(), operation.params["length"]
+    # What is scanned over, or stacked, has one axis more than it has in the body.
+    inputs = zip(operands, body.input_shapes, strict=True)
+    whole = sum(x.shape == like.shape for x, like in inputs)
+    outputs = zip(operation.results, jax.tree.leaves(body.result), strict=True)
+    carried = sum(x.shape == like.shape for x, like in outputs)
+    carry = [x.copied(varies=True) for x in operands[whole - carried : whole]]
+    stacks = [Stored(code, like, varies=True) for like in operation.results[carried:]]
+    for count in code.range(length):
+        time = length - 1 - count if operation.params["reverse"] else count
+        rows = [_row(x, time) for x in operands[whole:]]
+        results = _call(code, body, [*operands[: whole - carried], *(x.view() for x in carry), *rows])
+        for stack, row in zip(stacks, results[carried:], strict=True):
+            memory = stack.memory.at(time, row.size * code.lanes)
+            Stored(code, Like(row.shape, row.dtype), True, memory).assign(row)
+        arrays.overwrite(carry, results[:carried])
+    return [x.view() for x in (*carry, *stacks)]
+
+
+def _row(x: Array, index: Index) -> Array:
+    row = layouts.view(x, x.shape[1:], lambda place: (index, *place))
+    row.scope = x.code.scope
+    return row
+
+
+_CONTROL: dict[str, Callable[..., list[Array]]] = {"cond": _cond, "scan": _scan, "while": _while}
