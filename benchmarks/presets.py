@@ -34,7 +34,6 @@ def _row(preset: presets.Preset) -> dict[str, Any]:
 
 
 def main() -> None:
-    process.local_devices(process.cores(), None)
     report, names = Report(__doc__), list(presets.table()["environments"])
     report.parser.add_argument("env", nargs="*", default=names)
     report.parser.add_argument("--algo", nargs="+", default=list(ALGORITHMS))

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import PyTree
 
 from jaxpg import backends
 from jaxpg.algorithms import networks, normalizers, optimizers, validation
@@ -13,6 +14,7 @@ from jaxpg.algorithms.sharding import Sharding, split_batch
 from jaxpg.backends import Backend, Choice, Workload
 from jaxpg.envs.resolve import as_task
 from jaxpg.envs.task import Task
+from jaxpg.models import Model
 from jaxpg.options import MEANING_OPTIONS, Options
 from jaxpg.rollout import Player
 
@@ -57,12 +59,19 @@ def build_parts(
     policy = networks.build_policy(options, task, optimizer)
     critic = networks.build_critic(options, task, critic_optimizer) if has_critic else None
 
-    def example_player() -> Player:
+    def example(learner: Learner) -> tuple[Model, PyTree]:
         statistics = normalizers.initial_statistics(options, task).get("observation_stats")
-        model = normalizers.with_normalized_observations(policy.model, statistics)
-        return Player(task, model, jax.tree.map(jnp.zeros_like, policy.shapes))
+        model = normalizers.with_normalized_observations(learner.model, statistics)
+        return model, jax.tree.map(jnp.zeros_like, learner.shapes)
 
-    workload = Workload(example_player, not episodes_span_updates, on_policy)
+    learners = {"policy": policy} | ({"critic": critic} if critic else {})
+    workload = Workload(
+        lambda: Player(task, *example(policy), restarts=episodes_span_updates),
+        lambda: {name: example(learner) for name, learner in learners.items()},
+        sharding.local_envs,
+        not episodes_span_updates,
+        on_policy,
+    )
     backend, choice = backends.choose(options.backend, options.mesh, workload)
     return Parts(
         options,

@@ -75,7 +75,8 @@ def update(parts: Parts[PPOOptions], state: State, key: Array) -> tuple[State, M
         return state, (norm, critic_norm, diagnostics)
 
     minibatches = lax.collapse(minibatch_indices(options, parts.sharding, shuffle_key), 0, 2)
-    state, (norms, critic_norms, diagnostics) = lax.scan(minibatch_step, state, minibatches)
+    state, outputs = backend.scan(minibatch_step, state, minibatches, len(minibatches))
+    norms, critic_norms, diagnostics = outputs
     state = normalizers.add_observations(state, played, axis_name)
     per_epoch = jax.tree.map(lambda x: x.sum() / options.epochs, diagnostics)
     return state, summarize(totals, norms.mean(), critic_norms.mean(), axis_name, per_epoch)

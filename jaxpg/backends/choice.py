@@ -12,7 +12,7 @@ from jaxpg.backends.interface import Backend, Workload
 from jaxpg.backends.xla.tuning import ACCELERATOR, CPU
 from jaxpg.options import BACKENDS
 
-# "auto" takes the kernels only once tests/test_gpu.py has passed on a real GPU.
+# "auto" takes the GPU kernels only once tests/test_gpu.py has passed on a real GPU.
 _CHECKED_ON_A_GPU = False
 _ASKED = "it was asked for"
 
@@ -22,9 +22,33 @@ class Choice(NamedTuple):
     reason: str  # with the stages that fell back to XLA, if any did
 
 
-def _why_no_kernels(requested: str, device: Any) -> str | None:
+def _fallbacks(reasons: dict[str, str | None]) -> list[str]:
+    return [f"{stage} runs on XLA, as {why}" for stage, why in reasons.items() if why]
+
+
+def _native(
+    is_named: bool, device: Any, on_xla: Backend, workload: Workload | None
+) -> tuple[Backend, Choice]:
+    from jaxpg.backends.cpu import machine, stages  # LLVM is slow to import
+
+    if not devices.is_cpu(device) or (host := machine.host()) is None:
+        reason = "the native kernels need an x86-64 CPU with AVX2, under Linux"
+        if is_named:
+            raise stages.refusal(reason)
+        return on_xla, Choice("xla", reason)
+    needed = stages.unsupported_reasons(host, workload) if workload else {}
+    if needed and all(needed.values()):
+        if is_named:
+            raise stages.refusal("; ".join(_fallbacks(needed)))
+        return on_xla, Choice("xla", "; ".join(_fallbacks(needed)))
+    served = _ASKED if is_named else "the CPU, task and networks allow it"
+    backend = stages.backend(host, on_xla, insists=is_named and workload is None)
+    return backend, Choice("native", "; ".join(_fallbacks(needed)) or served)
+
+
+def _why_not_fused(is_named: bool, device: Any) -> str | None:
     # A step that asks for them may be lowered for a GPU from anywhere, so that is checked later.
-    if requested == "auto":
+    if not is_named:
         if reason := requirements.of_device(device):
             return reason
         if not _CHECKED_ON_A_GPU:
@@ -32,27 +56,13 @@ def _why_no_kernels(requested: str, device: Any) -> str | None:
     return requirements.of_jax()
 
 
-def choose(
-    requested: str, mesh: Mesh | None = None, workload: Workload | None = None
+def _fused(
+    is_named: bool, device: Any, on_xla: Backend, workload: Workload | None
 ) -> tuple[Backend, Choice]:
-    """The back end for the mesh's devices, or else the default one. A named one serves, or raises.
-
-    Without a `workload` nothing is known in advance, so "auto" takes XLA.
-    """
-    requested, device = checks.choice("backend", requested, BACKENDS), devices.target(mesh)
-    if requested == "reference":
-        return reference.BACKEND, Choice("reference", _ASKED)
-
-    from jaxpg.backends.xla import stages as xla  # so that the reference needs none of its imports
-
-    on_xla = xla.backend(CPU if devices.is_cpu(device) and requested != "fused" else ACCELERATOR)
-    if requested == "native":
-        from jaxpg.backends.cpu import stages as cpu, machine
-        return cpu.backend(machine.host(), on_xla), Choice("native", _ASKED)
-    if requested == "xla" or (requested == "auto" and workload is None):
-        return on_xla, Choice("xla", _ASKED)
-    if reason := _why_no_kernels(requested, device):
-        if requested == "fused":
+    if workload is None and not is_named:  # they cannot step back once they are called
+        return on_xla, Choice("xla", "nothing is known in advance")
+    if reason := _why_not_fused(is_named, device):
+        if is_named:
             raise requirements.refusal(reason)
         return on_xla, Choice("xla", reason)
 
@@ -60,16 +70,32 @@ def choose(
 
     kernels = stages.kernels(on_xla)
     needed = stages.unsupported_reasons(workload) if workload else dict.fromkeys(kernels)
-    unsupported = {stage: why for stage, why in needed.items() if why}
-    if unsupported and requested == "fused":
-        raise requirements.refusal(next(iter(unsupported.values())))
-    taken: Any = {stage: kernels[stage] for stage in needed if stage not in unsupported}
-    reasons = [f"{stage} runs on XLA, as {why}" for stage, why in unsupported.items()]
+    if is_named and (reason := next(filter(None, needed.values()), None)):
+        raise requirements.refusal(reason)
+    taken: Any = {stage: kernels[stage] for stage, why in needed.items() if not why}
     if not taken:
-        return on_xla, Choice("xla", "; ".join(reasons))
-    served = _ASKED if requested == "fused" else "the GPU, task and policy allow it"
-    reason = "; ".join([*(reasons or [served]), stages.NEVER_FUSED])
+        return on_xla, Choice("xla", "; ".join(_fallbacks(needed)))
+    served = _ASKED if is_named else "the GPU, task and policy allow it"
+    reason = "; ".join([*(_fallbacks(needed) or [served]), stages.NEVER_FUSED])
     return replace(on_xla, **taken), Choice("fused", reason)
+
+
+def choose(
+    requested: str, mesh: Mesh | None = None, workload: Workload | None = None
+) -> tuple[Backend, Choice]:
+    """The back end for the mesh's devices, or else the default one. A named one serves, or raises."""
+    requested, device = checks.choice("backend", requested, BACKENDS), devices.target(mesh)
+    if requested == "reference":
+        return reference.BACKEND, Choice("reference", _ASKED)
+
+    from jaxpg.backends.xla import stages as xla  # so that the reference needs none of its imports
+
+    for_cpu = devices.is_cpu(device) and requested != "fused"
+    on_xla = xla.backend(CPU if for_cpu else ACCELERATOR)
+    if requested == "xla":
+        return on_xla, Choice("xla", _ASKED)
+    kernels = _native if for_cpu or requested == "native" else _fused
+    return kernels(requested != "auto", device, on_xla, workload)
 
 
 def resolve(backend: str | Backend) -> Backend:

@@ -1,5 +1,6 @@
 """The device that work will run on, and what it can hold."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,15 +10,12 @@ import jax
 import psutil
 from jax.sharding import Mesh
 
-# With fewer environments each than this, more devices cost more than they save.
-LEAST_ENVS_PER_CPU = 32
-_LEAST_ENVS_PER_ACCELERATOR = 4096
+# With fewer environments each than this, more accelerators cost more than they save.
+LEAST_ENVS_PER_DEVICE = 4096
 
 # By the controller's name, which is empty in the second version of Linux's control groups.
-_LIMIT_FILES = {
-    "": "sys/fs/cgroup{}/memory.max",
-    "memory": "sys/fs/cgroup/memory{}/memory.limit_in_bytes",
-}
+_MEMORY_FILES = {"": ["memory.max"], "memory": ["memory.limit_in_bytes"]}
+_CPU_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
 def target(mesh: Mesh | None = None) -> Any:
@@ -34,20 +32,14 @@ def is_cpu(device: Any) -> bool:
     return device.platform == "cpu"
 
 
-def usable_cores() -> int:
-    return 2
-
-
 def local() -> list[Any]:
     """This process's devices of the default kind."""
     return jax.local_devices(backend=target().platform)
 
 
-def worth_using(devices: Sequence[Any], cores: int) -> tuple[int, int]:
-    """The most of these devices that can work at once, and the least environments for each."""
-    if is_cpu(devices[0]):
-        return min(len(devices), cores), LEAST_ENVS_PER_CPU
-    return len(devices), _LEAST_ENVS_PER_ACCELERATOR
+def worth_splitting_over(devices: Sequence[Any]) -> int:
+    """The most of these devices to split a batch over. One CPU device already uses every core."""
+    return 1 if is_cpu(devices[0]) else len(devices)
 
 
 def sharing_one_memory(devices: Sequence[Any]) -> int:
@@ -55,16 +47,31 @@ def sharing_one_memory(devices: Sequence[Any]) -> int:
     return max(sum(map(is_cpu, devices)), 1)
 
 
-def container_limits(root: Path = Path("/")) -> Iterator[int]:
-    """The memory limits of this process's control groups, and of all those that hold them."""
+def _group_limits(files: dict[str, list[str]], root: Path) -> Iterator[list[int]]:
+    """The numbers in these files, for this process's control groups and all that hold them."""
     listing = root / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controllers, group = line.split(":", 2)
-        if controllers in _LIMIT_FILES:
+        for controller in files.keys() & controllers.split(","):
             for folder in Path(group), *Path(group).parents:
-                path = root / _LIMIT_FILES[controllers].format(folder)
-                if path.exists() and (text := path.read_text().strip()).isdecimal():
-                    yield int(text)
+                place = root / f"sys/fs/cgroup/{controllers}{folder}"
+                paths = [place / name for name in files[controller]]
+                words = [word for x in paths if x.exists() for word in x.read_text().split()]
+                if words and all(map(str.isdecimal, words)):
+                    yield list(map(int, words))
+
+
+def container_limits(root: Path = Path("/")) -> Iterator[int]:
+    """In bytes of memory."""
+    return (limit for (limit,) in _group_limits(_MEMORY_FILES, root))
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The cores that this process may run on, or as many as its container's quota pays for."""
+    this = psutil.Process()  # which has no affinity on macOS
+    cores = len(this.cpu_affinity()) if hasattr(this, "cpu_affinity") else os.cpu_count() or 1
+    quotas = (max(round(quota / period), 1) for quota, period in _group_limits(_CPU_FILES, root))
+    return min([cores, *quotas])
 
 
 def memory_bytes(device: Any) -> int:

@@ -55,7 +55,9 @@ class ModelObjective(NamedTuple):
 class Workload(NamedTuple):
     """What an algorithm will ask for, so that its back end is chosen before anything runs."""
 
-    make_player: Callable[[], Playable]  # it is only traced
+    make_player: Callable[[], Playable]  # it is only traced, as the next is
+    make_networks: Callable[[], dict[str, tuple[Model, PyTree]]]  # that learn, with parameters
+    num_envs: int
     whole_episodes: bool  # with one discount; otherwise segments, with one per step
     on_policy: bool  # its objective comes with the distributions that were played
 
@@ -70,7 +72,7 @@ class Backend:
     discounted_sums: Callable[..., Array]
     summed_gradient: Callable[..., tuple[PyTree, PyTree]]
     map_steps: Callable[..., Array]
-    repeat: Callable[..., tuple[Any, Any]]
+    scan: Callable[..., tuple[Any, Any]]
     run_update: Callable[..., Any]
     # How many it holds activations for, at most, which memory estimates need.
     envs_at_once: int = 2**31

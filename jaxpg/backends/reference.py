@@ -112,9 +112,9 @@ def map_steps(
     return jnp.where(mask, map_steps(function, _without_padding(samples, mask)), 0.0)
 
 
-def repeat(step: Callable[[Any], tuple[Any, Any]], state: Any, times: int) -> tuple[Any, Any]:
-    """The last state of a loop of small steps, and their stacked outputs."""
-    return lax.scan(lambda state, _: step(state), state, length=times)
+def scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any, length: int) -> tuple[Any, Any]:
+    """`lax.scan`, for a loop of small steps."""
+    return lax.scan(step, state, inputs, length)
 
 
 def run_update(update: Callable[[], Any], model: Model, params: PyTree, num_envs: int) -> Any:
@@ -123,5 +123,5 @@ def run_update(update: Callable[[], Any], model: Model, params: PyTree, num_envs
 
 
 BACKEND = Backend(
-    episodes, episode_sums, segment, discounted_sums, summed_gradient, map_steps, repeat, run_update
+    episodes, episode_sums, segment, discounted_sums, summed_gradient, map_steps, scan, run_update
 )

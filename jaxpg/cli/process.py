@@ -1,12 +1,9 @@
 """Process-wide set-up. The library leaves these choices to its caller; the commands make them."""
 
 import logging
-import os
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
-
-import psutil
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
@@ -24,12 +21,6 @@ def hide_abandoned_writes() -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
-def cores() -> int:
-    """The cores that this process may run on. macOS has no affinity."""
-    this = psutil.Process()
-    return len(this.cpu_affinity()) if hasattr(this, "cpu_affinity") else os.cpu_count() or 1
-
-
 def useful_devices(options: Any, available: int, least_envs: int) -> int:
     """The most devices that split the batch, and PPO's minibatches, evenly and not too thinly."""
     steps, minibatches = getattr(options, "rollout_steps", 1), getattr(options, "minibatches", 1)
@@ -40,12 +31,12 @@ def useful_devices(options: Any, available: int, least_envs: int) -> int:
     return 1
 
 
-def local_devices(cpu_devices: int, asked: int | None) -> list[Any]:
-    """Start JAX: its accelerators, or else this many CPU devices. Call before importing gymnax."""
+def local_devices(asked: int | None, saved: int | None = None) -> list[Any]:
+    """Start JAX: its accelerators, or else so many CPU devices. Call before importing gymnax."""
     import jax
 
     with suppress(RuntimeError):  # called from a program in which JAX has already started
-        jax.config.update("jax_num_cpu_devices", cpu_devices)
+        jax.config.update("jax_num_cpu_devices", asked or saved or 1)
     devices = jax.local_devices()
     if asked and asked > len(devices):
         raise ValueError(f"--devices {asked} is more than the {len(devices)} that JAX can see")
@@ -62,10 +53,10 @@ def choose_mesh(options: Any, asked: int | None = None, saved: int | None = None
 
     from jaxpg.backends import devices
 
-    cpus = useful_devices(options, cores(), devices.LEAST_ENVS_PER_CPU)
-    found = local_devices(asked or saved or cpus, asked)
+    found = local_devices(asked, saved)
     if asked or (saved and saved <= len(found)):
         count = asked or saved
     else:
-        count = useful_devices(options, *devices.worth_using(found, cpus))
+        most = devices.worth_splitting_over(found)
+        count = useful_devices(options, most, devices.LEAST_ENVS_PER_DEVICE)
     return None if count == 1 else jax.sharding.Mesh(found[:count], ("envs",))

@@ -96,14 +96,14 @@ def sweep(
         solved: The mean return that counts as solved. Default: the preset's.
         out: The directory for the results. Default: a new one under runs/.
         keep: Members to save as runs, by number, or all. The best is always saved.
-        devices: Devices to share the members among. Default: all, or one per core.
+        devices: Devices to share the members among. Default: all.
     """
     preset, axes = choose(env, settings), parse_grid(grid or [], settings)
     members = seeds * math.prod(map(len, axes.values()))
     kept = _kept(" ".join(keep or []).lower().replace(",", " ").split(), members)
     if out and any(out.glob("*")):
         raise FileExistsError(f"{out} is not empty: choose another")
-    chosen = process.local_devices(devices or min(process.cores(), members), asked=devices)
+    chosen = process.local_devices(devices)
     check_can_hold_runs(out or output.RUNS)
     preset = replace(preset, options=preset.keywords(**environments.env_keywords(preset)))
 

@@ -120,7 +120,7 @@ def self_play(
     if gradient == "exact" and batch_size is not None:
         raise ValueError('batch_size has no effect without gradient="sampled"')
     plays = checks.count("batch_size", _BATCH_SIZE if batch_size is None else batch_size)
-    stages = backends.resolve(checks.choice("backend", backend, ("auto", "reference", "xla")))
+    stages = backends.resolve(checks.choice("backend", backend, ("auto", "reference", "xla", "native")))
     game = Game.of(payoff)
     (rows, columns), defaults = game.table.shape, _LEARNING_RATES[method]
     row = _Player("row", rows, fixed_row, row_learning_rate, defaults[0])
@@ -166,7 +166,7 @@ def self_play(
     def compiled_train(
         game: Game, state: GameState, num_updates: int
     ) -> tuple[GameState, GameMetrics]:
-        return stages.repeat(partial(step, game), state, num_updates)
+        return stages.scan(lambda state, _: step(game, state), state, None, num_updates)
 
     def train(state: GameState, num_updates: int) -> tuple[GameState, GameMetrics]:
         return compiled_train(game, state, checks.count("num_updates", num_updates))

@@ -153,7 +153,7 @@ class Record:
                     "would mean something else"
                 )
         options: dict[str, Any] = {name: Inherited(value) for name, value in self.options.items()}
-        if self.options["backend"] == "fused":  # so that a GPU's run opens anywhere
+        if self.options["backend"] in ("fused", "native"):  # so that a run opens on any machine
             options["backend"] = "auto"
         if self.env_params:
             options["env_params"] = {name: _decoded(x) for name, x in self.env_params.items()}

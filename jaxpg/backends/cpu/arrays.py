@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpg.backends.cpu.code import Code, Pointer, Scope, UnsupportedError
+from jaxpg.backends.cpu.code import BYTE, Code, Pointer, Scope, UnsupportedError
 from jaxpg.backends.cpu.vectors import BOOL, FLOAT, INT, KEY, Index, Vector, where
 
 FEW = 8  # loops over this many entries are unrolled
@@ -53,8 +53,8 @@ def places(code: Code, shape: Shape, unroll: int | None = None) -> Iterator[Plac
             yield index, *rest
 
 
-def innermost(*arrays: "Array") -> Scope:
-    return max((x.scope for x in arrays), key=lambda scope: scope.depth)
+def innermost(*values: "Array | Vector") -> Scope:
+    return max((x.scope for x in values), key=lambda scope: scope.depth)
 
 
 class Array:
@@ -87,11 +87,11 @@ class Array:
 
     def __getitem__(self, place: Place) -> Vector:
         place = tuple(0 if size == 1 else i for i, size in zip(place, self.shape, strict=True))
-        is_known = not any(isinstance(index, Vector) for index in place)
-        if self._kept and not is_known and not self._is_picked_from_few(place):
+        scope = innermost(self, *(index for index in place if isinstance(index, Vector)))
+        if self._kept and scope is not self.scope and not self._is_picked_from_few(place):
             self.stored()
         key = self, *(index.name if isinstance(index, Vector) else index for index in place)
-        with self.code.inside(self.scope if is_known else self.code.scope):
+        with self.code.inside(scope):
             if (entry := self.code.scope.find(key)) is None:
                 entry = self.code.scope.known[key] = self._entry(place)
         return entry
@@ -158,9 +158,11 @@ class Stored(Array):
 
     def __init__(self, code: Code, like: Any, varies: bool, memory: Pointer | None = None) -> None:
         super().__init__(code, like, lambda place: self.read(flat_index(place, self.shape)))
+        varies = varies and code.lanes > 1
         self.scope, self.varies, self.lanes = code.scope, varies, code.lanes if varies else 1
         if memory is None:  # with one more entry, for writes that must go nowhere
-            word = INT if self.dtype == BOOL else self.dtype
+            # A flag in each lane takes a whole word, which a gather can fetch.
+            word = (INT if varies else BYTE) if self.dtype == BOOL else self.dtype
             memory = code.allocate(word, (self.size + 1) * self.lanes)
         self.memory = memory
 

@@ -70,7 +70,7 @@ class Pointer:
         return self.code.do(text, self.dtype, lanes)
 
     def store(self, value: Any) -> None:
-        value = value if isinstance(value, Vector) else self.code.constant(value, self.dtype)
+        value = value if isinstance(value, Vector | Pointer) else self.code.constant(value, self.dtype)
         if self.lanes > 1:
             operands = value.widened(self.lanes), self, self.code.constant(1), self._every_lane()
             self.code.intrinsic("masked.scatter", None, 1, *operands)
@@ -187,6 +187,11 @@ class Code:
         with self._nested(0 if rarely else 1) as lines:
             yield
         self.scope.lines += [branch, f"{then[1:]}:", *lines, f"br label {after}", f"{after[1:]}:"]
+
+    def return_if(self, condition: Vector, result: Vector) -> None:
+        with self.when(condition, rarely=True):
+            self.line(f"ret {result}")
+            self.line(f"{self._name()[1:]}:")
 
     @contextmanager
     def loop(self, runs: int = 1) -> Iterator[Any]:

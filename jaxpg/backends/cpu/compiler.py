@@ -3,7 +3,10 @@
 import ctypes
 import hashlib
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -18,6 +21,7 @@ HANDLER = "@handler"
 
 _lock, _background = threading.Lock(), ThreadPoolExecutor(1, "jaxpg-compiler")
 _started: dict[str, Future[None]] = {}
+_is_dry_run = ContextVar("is_dry_run", default=False)
 
 
 @cache
@@ -28,19 +32,27 @@ def _target(machine: Machine) -> Any:
     return target.create_target_machine(machine.cpu, machine.features, opt=2, jit=True)
 
 
-def object_code(machine: Machine, source: str) -> bytes:
-    target = _target(machine)
-    with binding.create_context() as context, binding.parse_assembly(source, context) as module:
-        module.triple, module.data_layout = machine.triple, str(target.target_data)
-        module.verify()
-        builder = binding.create_pass_builder(target, binding.create_pipeline_tuning_options(1))
-        # The code is already in vectors and blocks, so most of LLVM's passes would only take time.
+def _optimize(module: Any, target: Any, vectorize: bool) -> None:
+    options = binding.create_pipeline_tuning_options(2)
+    options.loop_unrolling = options.slp_vectorization = False
+    builder = binding.create_pass_builder(target, options)
+    if vectorize:
+        passes = builder.getModulePassManager()
+    else:  # it is already in vectors and blocks, so most passes would only take time
         passes = binding.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
         passes.add_loop_rotate_pass()
-        passes.run(module, builder)
+    passes.run(module, builder)
+
+
+def object_code(machine: Machine, source: str, vectorize: bool = False) -> bytes:
+    target = _target(machine)
+    with binding.create_context() as context, binding.parse_assembly(source, context) as module:
+        module.triple, module.data_layout = machine.triple, str(target.target_data)
+        module.verify()
+        _optimize(module, target, vectorize)
         return target.emit_object(module)
 
 
@@ -56,24 +68,34 @@ def _engine() -> Any:
     return engine
 
 
-def _register(machine: Machine, source: str, name: str) -> None:
-    engine, code = _engine(), object_code(machine, source.replace(HANDLER, f"@{name}"))
+def _register(machine: Machine, source: str, name: str, vectorize: bool) -> None:
+    engine, code = _engine(), object_code(machine, source.replace(HANDLER, f"@{name}"), vectorize)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     handler = ctypes.c_void_p(engine.get_function_address(name))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
 
 
-def start(machine: Machine, source: str) -> str:
+def start(machine: Machine, source: str, vectorize: bool) -> str:
     """Begin to compile, beside the tracing that is still to come. Gives the kernel's name.
 
     That follows from the code alone, so JAX's compilation cache can serve programs that call it.
     """
     name = "jaxpg_" + hashlib.sha256(f"{machine}{source}".encode()).hexdigest()[:32]
     with _lock:
-        if name not in _started:
-            _started[name] = _background.submit(_register, machine, source, name)
+        if name not in _started and not _is_dry_run.get():
+            _started[name] = _background.submit(_register, machine, source, name, vectorize)
     return name
+
+
+@contextmanager
+def dry_run() -> Iterator[None]:
+    """Kernels that are written in here will never run."""
+    before = _is_dry_run.set(True)
+    try:
+        yield
+    finally:
+        _is_dry_run.reset(before)
 
 
 def wait_for(name: str) -> None:

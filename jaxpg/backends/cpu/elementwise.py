@@ -20,6 +20,8 @@ def _as_kind(x: Vector, kind: str) -> Vector:
 
 
 def larger(a: Vector, b: Vector) -> Vector:
+    if a.dtype == FLOAT and b.known is not None and b.known >= 0 and not np.signbit(b.known):
+        return maximum(b, a) + 0.0  # for a ReLU; the sum turns minus zero into zero
     return a.intrinsic("maximum", b) if a.dtype == FLOAT else maximum(a, b)
 
 

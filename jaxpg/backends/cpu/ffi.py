@@ -1,5 +1,6 @@
 """Where things are in the structures of XLA's foreign function interface (xla/ffi/api/c_api.h)."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,27 @@ class Frame:
         data = _follow(self._buffer(side, number), _BUFFER_DATA).to(dtype)
         return data.at(where(self.members(side, number) == 1, 0, member), size)
 
+    def nested(self, arguments: Sequence[Pointer], results: Sequence[Pointer]) -> Pointer:
+        """A frame with which to call another kernel, for one member."""
+        one = self._words({0: 1})
+        fields: dict[int, Any] = {0: 0, _FRAME["extension"]: 0}
+        for name in "api", "context":
+            fields[_FRAME[name]] = _follow(self.pointer, _FRAME[name])
+        for side, arrays in ("arguments", arguments), ("results", results):
+            buffers = [self._words({_BUFFER_DATA: x, _BUFFER_DIMENSIONS: one}) for x in arrays]
+            fields[_FRAME[side]] = self._words(dict(enumerate(buffers)))
+        return self._words(fields)
+
+    def is_nested(self) -> Vector:
+        """XLA's own frames begin with their size."""
+        return self.pointer.to(LONG).load() == 0
+
+    def _words(self, fields: Mapping[int, Any]) -> Pointer:
+        structure = self._code.on_stack(f"[{max(fields, default=0) + 1} x i64]").to(LONG)
+        for place, word in fields.items():
+            structure.at(place).store(word)
+        return structure
+
     def asks_for_version(self) -> Vector:
         return _follow(self.pointer, _FRAME["extension"]).address() != 0
 
@@ -45,15 +67,12 @@ class Frame:
 
     def _ask(self, function: str, *fields: Any) -> Vector:
         """The address of XLA's error, or zero."""
-        words = 8 * (len(fields) + 2), 0, *fields
-        request = self._code.on_stack(f"[{len(words)} x i64]").to(LONG)
-        for place, word in enumerate(words):
-            request.at(place).store(word.address() if isinstance(word, Pointer) else word)
+        request = self._words(dict(enumerate([8 * (len(fields) + 2), 0, *fields])))
         callee = _follow(_follow(self.pointer, _FRAME["api"]), _API[function])
         return self._code.call(callee.name, LONG, 1, request)
 
     def threads(self) -> Vector:
-        (count := self._code.on_stack("i64").to(LONG)).store(1)
+        count = self._words({0: 1})
         self._ask("count_threads", _follow(self.pointer, _FRAME["context"]), count)
         return count.load()
 

@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxpg.backends.cpu import elementwise
 from jaxpg.backends.cpu.arrays import Array, Like, Place, Shape, Stored, flat_index, innermost, places
+from jaxpg.backends.cpu.layouts import reshaped
 from jaxpg.backends.cpu.vectors import INT, UINT, Index, Vector, clip, minimum, where
 
 
@@ -81,6 +82,20 @@ def _gather(
     windows, shape = _Windows(x, indices, dimension_numbers), list(indices.shape[:-1])
     for axis, other in zip(windows.axes, windows.offset_axes, strict=True):
         shape.insert(other, slice_sizes[axis])
+
+    last_two = [len(x.shape) - 2, len(x.shape) - 1]
+    if (
+        not x.varies
+        and windows.axes[-2:] == last_two
+        and windows.offset_axes[-2:] == (len(shape) - 2, len(shape) - 1)
+        and slice_sizes[-2:] == x.shape[-2:]
+        and not set(last_two) & set(dimension_numbers.start_index_map)
+    ):  # whole rows are taken, and one long loop copies them faster than several short ones
+        row = x.shape[-2] * x.shape[-1]
+        numbers = dimension_numbers._replace(offset_dims=windows.offset_axes[:-1])
+        merged: Any = {"dimension_numbers": numbers, "slice_sizes": (*slice_sizes[:-2], row)}
+        rows = _gather(reshaped(x, (*x.shape[:-2], row)), indices, mode=mode, **merged, **others)
+        return reshaped(rows, tuple(shape))
 
     def recipe(place: Place) -> Vector:
         source, fits = windows.source(place, slice_sizes)

@@ -17,10 +17,10 @@ from jaxpg.backends.cpu.vectors import BOOL, KEY, LONG, Vector
 from jaxpg.backends.lanes import program
 from jaxpg.backends.lanes.program import Operation
 
-_WORK = "internal void @work(ptr %frame, i64 %member, i64 %shard, ptr noalias %scratch, ptr %sums)"
+_WORK = "internal i64 @work(ptr %frame, i64 %member, i64 %shard, ptr noalias %scratch, ptr %sums)"
 _FINISH = "internal void @finish(ptr %frame, i64 %member, ptr %sums)"
 # Left alone, LLVM splits the widest registers in two on some processors.
-_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "probe-stack"="inline-asm"'
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "probe-stack"="inline-asm"'
 
 
 def _is_key(x: Any) -> bool:
@@ -35,34 +35,43 @@ def _as_given(words: Any, like: Any) -> Any:
     return jax.random.wrap_key_data(words, impl="threefry2x32") if _is_key(like) else words
 
 
+def with_axes(tree: PyTree, *sizes: int) -> PyTree:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(sizes + x.shape, x.dtype), tree)
+
+
 def without_axes(tree: PyTree, count: int) -> PyTree:
     """The shapes of one sample."""
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[count:], x.dtype), tree)
+    likes = jax.tree.map(jax.typeof, tree)
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[count:], x.dtype, weak_type=x.weak_type), likes)
 
 
 class Traced:
     """A function of one sample. What it closes over is the same in every lane."""
 
     def __init__(self, function: Callable[..., Any], *example: PyTree) -> None:
-        self._program = program.trace(function, *example)
-        self._arguments = translation.arguments(self._program)
-        self.shared, self.result = list(self._arguments.values()), self._program.result
-        if self._program.has_effects:
+        self.program = program.trace(function, *example)
+        self._arguments = translation.arguments(self.program)
+        self.shared, self.result = list(self._arguments.values()), self.program.result
+        if self.program.has_effects:
             raise UnsupportedError("a side effect")
 
     def _given(self, shared: Sequence[Any], inputs: PyTree) -> dict[int, Any]:
-        slots = [*self._arguments, *self._program.inputs]
+        slots = [*self._arguments, *self.program.inputs]
         return dict(zip(slots, [*shared, *jax.tree.leaves(inputs)], strict=True))
 
     def _shaped(self, leaves: Sequence[Any]) -> PyTree:
         return jax.tree.unflatten(jax.tree.structure(self.result), leaves)
 
     def in_code(self, code: Code, shared: Sequence[Array], *inputs: PyTree) -> PyTree:
-        return self._shaped(translation.run(code, self._program, self._given(shared, inputs)))
+        return self._shaped(translation.run(code, self.program, self._given(shared, inputs)))
+
+    def part_in_code(self, code: Code, wanted: list[int], shared: Sequence[Array], *inputs: PyTree) -> list[Array]:
+        """The leaves of its result with these numbers."""
+        return translation.run(code, self.program.part(wanted), self._given(shared, inputs))
 
     def in_jax(self, shared: Sequence[Any], *inputs: PyTree) -> PyTree:
-        outputs, given = self._program.outputs, self._given(shared, inputs)
-        return self._shaped(self._program.run(outputs, given, Operation.bind))
+        outputs, given = self.program.outputs, self._given(shared, inputs)
+        return self._shaped(self.program.run(outputs, given, Operation.bind))
 
 
 class Kernel:
@@ -96,9 +105,9 @@ class Kernel:
     def results(self, code: Code) -> PyTree:
         return self._pointers(code, "results", self._results)
 
-    def same_in_every_lane(self, pointers: Sequence[Pointer], likes: Sequence[Any]) -> list[Array]:
-        pairs = zip(pointers, map(jax.typeof, likes), strict=True)
-        return [Stored(self.work, like, False, pointer) for pointer, like in pairs]
+    def in_memory(self, pointers: PyTree, operands: PyTree) -> PyTree:
+        """Operands that are the same in every lane."""
+        return jax.tree.map(lambda at, x: Stored(self.work, jax.typeof(x), False, at), pointers, operands)
 
     def source(self, shards: int, shard_bytes: int) -> str:
         numbers = shards, shard_bytes, self.work.scratch_bytes, self.work.work
@@ -109,7 +118,7 @@ class Kernel:
         return "\n".join([
             f"@description = internal constant {description}{', '.join(f'i64 {n}' for n in numbers)}}}",
             *(self.work.declarations | self.finish.declarations | handler.declarations).values(),
-            self.work.definition(f"{_WORK} {_ATTRIBUTES}"),
+            self.work.definition(f"{_WORK} {_ATTRIBUTES}", "ret i64 0"),
             self.finish.definition(f"{_FINISH} {_ATTRIBUTES}"),
             handler.definition(f"i64 {compiler.HANDLER}(ptr %frame)", f"ret {error}"),
         ])  # fmt: skip
@@ -124,7 +133,7 @@ class Kernel:
             pairs = zip(jax.tree.leaves(results), wanted, strict=True)
             return [_as_words(x) if _is_key(like) else jnp.asarray(x, like.dtype) for x, like in pairs]
 
-        name = compiler.start(self.work.machine, self.source(shards, shard_bytes))
+        name = compiler.start(self.work.machine, self.source(shards, shard_bytes), self.work.lanes == 1)
         shapes = tuple(jax.eval_shape(_as_words, x) if _is_key(x) else x for x in without_axes(wanted, 0))
-        words = primitive.call(primitive.Compiled(name, shapes, of_words), *map(_as_words, given))
+        words = primitive.call(primitive.Compiled(name, shapes, self.work.work * shards, of_words), *map(_as_words, given))
         return jax.tree.unflatten(jax.tree.structure(self._results), map(_as_given, words, wanted))

@@ -1,13 +1,14 @@
 """Operations that move entries to places that are known in advance. Most only change an index."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxpg.backends.cpu.arrays import FEW, Array, Like, Place, Shape, Stored, flat_index, innermost, places
-from jaxpg.backends.cpu.vectors import Vector, clip, where
+from jaxpg.backends.cpu.vectors import Index, Vector, clip, where
 
 
 def view(x: Array, shape: Shape, source: Callable[[Place], Sequence[Any]]) -> Array:
@@ -19,11 +20,21 @@ def view(x: Array, shape: Shape, source: Callable[[Place], Sequence[Any]]) -> Ar
     return result
 
 
+def row(x: Array, index: Index) -> Array:
+    """At an index that was computed in the present scope."""
+    result = view(x, x.shape[1:], lambda place: (index, *place))
+    result.scope = x.code.scope
+    return result
+
+
 def replaced(place: Sequence[Any], axis: int, *indices: Any) -> Place:
     return *place[:axis], *indices, *place[axis + 1 :]
 
 
 def reshaped(x: Array, shape: Shape) -> Array:
+    if isinstance(x, Stored) and x.size > FEW:
+        with x.code.inside(x.scope):
+            return x.view(shape)
     if [n for n in shape if n > 1] == [n for n in x.shape if n > 1]:
 
         def source(place: Place) -> list[Any]:
@@ -32,8 +43,7 @@ def reshaped(x: Array, shape: Shape) -> Array:
 
         return view(x, shape, source)
     if x.size > FEW:
-        with x.code.inside(x.scope):
-            return x.stored().view(shape)
+        return reshaped(x.stored(), shape)
 
     def unravelled(place: Place) -> list[Any]:
         strides = np.cumprod([1, *x.shape[:0:-1]])[::-1].tolist()
@@ -60,11 +70,16 @@ def _squeeze(x: Array, *, dimensions: Sequence[int]) -> Array:
 
 
 def _broadcast(x: Array, *, shape: Shape, broadcast_dimensions: Any, **_: Any) -> Array:
+    if math.prod(shape) == x.size and list(broadcast_dimensions) == sorted(broadcast_dimensions):
+        return reshaped(x, tuple(shape))
     return view(x, shape, lambda place: [place[axis] for axis in broadcast_dimensions])
 
 
 def _slice(x: Array, *, start_indices: Any, limit_indices: Any, strides: Any) -> Array:
     runs = list(map(range, start_indices, limit_indices, strides or [1] * len(x.shape)))
+
+    if tuple(map(len, runs)) == x.shape:
+        return x
 
     def source(place: Place) -> list[Any]:
         return [index * run.step + run.start for index, run in zip(place, runs, strict=True)]

@@ -17,6 +17,7 @@ from jaxpg.backends.lanes.program import differentiable_as
 class Compiled(NamedTuple):
     name: str
     results: tuple[jax.ShapeDtypeStruct, ...]
+    work: int  # about how many instructions it runs
     plain: Callable[..., list[Any]]  # the same function in ordinary JAX
 
     def __repr__(self) -> str:

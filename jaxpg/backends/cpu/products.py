@@ -1,7 +1,8 @@
 """Matrix products, which is where a network spends its time."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,12 @@ import numpy as np
 from jaxpg.backends.cpu.arrays import FEW, Array, Like, Place, Stored, flat_index, innermost, places
 from jaxpg.backends.cpu.code import Code, UnsupportedError
 from jaxpg.backends.cpu.layouts import replaced
-from jaxpg.backends.cpu.vectors import FLOAT, Index, Vector, fma
+from jaxpg.backends.cpu.vectors import FLOAT, INT, LONG, Index, Vector, fma, minimum
+
+_LEAST_SPARSE = 129  # inputs of a layer; so many are often a grid that is mostly empty
+_MOST_WEIGHTS = 2**18  # in a layer; beyond that, XLA's products make better use of the cache
+
+Factors = Callable[[Place, Place], Iterator[Vector]]
 
 
 def blocks(code: Code, length: int, most: int) -> Iterator[list[Index]]:
@@ -20,10 +26,33 @@ def blocks(code: Code, length: int, most: int) -> Iterator[list[Index]]:
         yield list(range(length - rest, length))
 
 
+def nonzero_blocks(x: Array, most: int) -> Iterator[list[Index]]:
+    """The same over a vector's entries, less any that are zero in every lane of a long one.
+
+    The last block may be filled up with the index of the spare entry.
+    """
+    code = x.code
+    if x.size < _LEAST_SPARSE or not x.varies:
+        yield from blocks(code, x.size, most)
+        return
+    if (found := x.scope.find(key := ("nonzero", x))) is None:
+        with code.inside(x.scope):
+            indices, count = code.allocate(INT, x.size + FEW * FEW), code.variable(0)
+            for index in code.range(x.size):
+                indices.at(place := count.get()).store(index.astype(INT))
+                count.set(place + (x.stored()[index,] != 0).across_lanes("or").astype(LONG))
+            indices.at(count.get()).store(code.constant(x.size).widened(FEW * FEW))
+            found = x.scope.known[key] = indices, count.get()
+    indices, count = found
+    for block in code.range((count + most - 1) // most, runs=x.size // most):
+        yield [indices.at(block * most + offset).load().astype(LONG) for offset in range(most)]
+
+
 def add_product(total: Vector | None, a: Vector, b: Vector) -> Vector:
     if total is None:
         return a * b
-    return fma(a, b, total) if a.dtype == FLOAT else total + a * b
+    in_lanes = a.dtype == FLOAT and a.code.lanes > 1
+    return fma(a, b, total) if in_lanes else total.add_in_any_order(a * b)
 
 
 def dot(a: Array, b: Array, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any) -> Array:
@@ -44,37 +73,50 @@ def dot(a: Array, b: Array, *, dimension_numbers: Any, preferred_element_type: A
             indices = dict(zip(axes, (*term, *common, *rest), strict=True))
             yield x[tuple(indices[axis] for axis in sorted(axes))]
 
-    def recipe(place: Place) -> Vector:
+    def recipe(place: Place) -> Any:
         total = None
         for term in np.ndindex(inner):
             total = add_product(total, *factors(place, term))
-        return total  # type: ignore[return-value]
+        return total
 
+    if not inner and (len(a.shape), len(b.shape), len(shape)) == (1, 1, 2):
+        outer = Array(code, like, recipe, [a, b], 1)
+        outer.factors = a, b
+        return outer
+    if math.prod(inner) * math.prod(shape) > _MOST_WEIGHTS:
+        raise UnsupportedError(f"a wide layer, a product of {a.shape} and {b.shape}")
     if math.prod(inner) <= FEW:  # then it fuses with the layer's activation, and with the next one
-        if not inner and len(a.shape) == len(b.shape) == len(shape) - 1 == 1:
-            result = Array(code, like, recipe, [a, b], 1)
-            result.factors = a, b
-            return result
         return Array(code, like, recipe, [a.kept(), b.kept()], math.prod(inner))
-
+    is_layer = (len(a.shape), len(b.shape), summed[1]) == (1, 2, (0,)) and not b.varies
     with code.inside(innermost(a, b)):
         result = Stored(code, like, a.varies or b.varies)
-        most = max(code.machine.accumulators // max(result.lanes // code.machine.register_lanes, 1), 1)
-        if result.size > min(most, max(shape, default=1)):
-            a.kept()
-            b.kept()
-        for block in _blocks_of_places(code, shape, most):
-            totals = [code.variable(code.constant(0, a.dtype).widened(result.lanes)) for _ in block]
-            for term in places(code, inner):
-                for total, place in zip(totals, block, strict=True):
-                    total.set(add_product(total.get(), *factors(place, term)))
-            for total, place in zip(totals, block, strict=True):
-                result.write(flat_index(place, shape), total.get())
+        side = code.machine.register_lanes
+        if is_layer and 1 < result.lanes < side <= result.size and a.dtype == FLOAT:
+            _layer_for_few_lanes(a.stored(), b.stored(), result)
+        else:
+            _in_blocks(a, b, result, inner, factors, is_layer)
     return result
 
 
-def _blocks_of_places(code: Code, shape: Sequence[int], most: int) -> Iterator[list[Place]]:
-    """Neighbours along the longest axis. They share one factor, which is then loaded once."""
+def _in_blocks(
+    a: Array, b: Array, result: Stored, inner: tuple[int, ...], factors: Factors, is_layer: bool
+) -> None:
+    code, shape = result.code, result.shape
+    most = code.machine.accumulators // -(-result.lanes // code.machine.register_lanes)
+    if is_reread := result.size > min(most, max(shape, default=1)):
+        a.kept()
+        b.kept()
+    for block in _neighbours(code, shape, most):
+        totals = [code.variable(code.constant(0, a.dtype).widened(result.lanes)) for _ in block]
+        for term in nonzero_blocks(a, 1) if is_layer and is_reread else places(code, inner):
+            for total, place in zip(totals, block, strict=True):
+                total.set(add_product(total.get(), *factors(place, tuple(term))))
+        for total, place in zip(totals, block, strict=True):
+            result.write(flat_index(place, shape), total.get())
+
+
+def _neighbours(code: Code, shape: Sequence[int], most: int) -> Iterator[list[Place]]:
+    """Places along the longest axis. They share one factor, which is then loaded once."""
     if not shape:
         yield [()]
         return
@@ -82,3 +124,28 @@ def _blocks_of_places(code: Code, shape: Sequence[int], most: int) -> Iterator[l
     for line in places(code, replaced(shape, axis, 1), unroll=1):
         for block in blocks(code, shape[axis], most):
             yield [replaced(line, axis, index) for index in block]
+
+
+def _layer_for_few_lanes(x: Stored, weights: Stored, result: Stored) -> None:
+    """So few samples cannot fill a register, so it holds one sample's outputs instead."""
+    code, lanes, side = x.code, x.lanes, x.code.machine.register_lanes
+    for groups in blocks(code, -(-result.size // side), code.machine.accumulators // lanes):
+        starts = [minimum(group * side, result.size - side) for group in groups]
+        zero = code.constant(0, FLOAT).widened(side)
+        totals = [[code.variable(zero) for _ in range(lanes)] for _ in groups]
+        for (index,) in nonzero_blocks(x, 1):
+            inputs = [x.memory.at(index, lanes).at(lane).load() for lane in range(lanes)]
+            rows = [weights.memory.at(index, result.size).at(start).load(side) for start in starts]
+            products = itertools.product(rows, inputs)
+            for total, (row, entry) in zip(itertools.chain(*totals), products, strict=True):
+                total.set(fma(row, entry, total.get()))
+        for start, of_lanes in zip(starts, totals, strict=True):
+            result.memory.at(start, lanes).store(_interleaved([total.get() for total in of_lanes]))
+
+
+def _interleaved(vectors: list[Vector]) -> Vector:
+    """The first lane of each, then the second of each, and so on."""
+    if len(vectors) == 1:
+        return vectors[0]
+    even, odd = _interleaved(vectors[::2]), _interleaved(vectors[1::2])
+    return even.shuffled([i // 2 + i % 2 * even.lanes for i in range(2 * even.lanes)], odd)

@@ -23,7 +23,7 @@ def _key(first: Vector, second: Vector) -> Vector:
 def _hashes(keys: Array, shape: Shape, dtype: np.dtype, finish: Callable[..., Vector]) -> Array:
     def recipe(place: Place) -> Vector:
         key, count = keys[place[: len(keys.shape)]], flat_index(place[len(keys.shape) :], shape)
-        return finish(*threefry.hashed(_words(key), count))
+        return finish(*threefry.hashed(_words(key), keys.code.constant(0).like(count).astype(UINT)))
 
     return Array(keys.code, Like((*keys.shape, *shape), dtype), recipe, [keys.kept()], _HASH_COST)
 

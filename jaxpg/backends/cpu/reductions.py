@@ -34,8 +34,9 @@ def _reduce(combine: Combine, x: Array, *, axes: Sequence[int], **_: Any) -> Arr
         if count <= FEW:
             return functools.reduce(combine, (x[*place, index] for index in range(count)))
         total = x.code.variable(_in_lanes(x, x[*place, 0]))
+        step = Vector.add_in_any_order if combine is operator.add and not x.varies else combine
         for index in x.code.range(count - 1):
-            total.set(combine(total.get(), x[*place, index + 1]))
+            total.set(step(total.get(), x[*place, index + 1]))
         return total.get()
 
     return Array(x.code, like, recipe, [x], count).kept(FEW)

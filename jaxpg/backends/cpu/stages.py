@@ -1,96 +1,105 @@
-"""The native back end's stages. Each raises `UnsupportedError` for what it cannot compile."""
+"""The native back end. Stage by stage, what it cannot compile is left to XLA."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxpg.backends import reference
-from jaxpg.backends.cpu import batches
-from jaxpg.backends.cpu.kernel import Traced, without_axes
+from jaxpg.backends.cpu import compiler, gradient, rollout, samples, serial
+from jaxpg.backends.cpu.code import UnsupportedError
 from jaxpg.backends.cpu.machine import Machine
-from jaxpg.backends.interface import Backend, Mask, Objective, Playable
-from jaxpg.streams import Seed, Seeds
+from jaxpg.backends.cpu.steps import Loop, stepped
+from jaxpg.backends.interface import Backend, Mask, Workload
+from jaxpg.backends.xla import batching
+from jaxpg.models import Model
+
+_ENVS_AT_ONCE = 2048  # over the members of a population: enough for many cores, and bounded memory
 
 
-def _step(player: Playable, position: Any, seed: Seed, time: Array) -> tuple[Any, PyTree]:
-    # Only the entries of the block that this step takes are ever computed.
-    block, offset = lax.div(time, player.block_steps), lax.rem(time, player.block_steps)
-    pick = partial(lax.dynamic_index_in_dim, index=offset, keepdims=False, allow_negative_indices=False)
-    return reference.step(player, position, jax.tree.map(pick, player.draws(seed, block)))
+def refusal(reason: str) -> ValueError:
+    return ValueError(f'backend="native" cannot serve, as {reason}')
 
 
-def _play(machine: Machine, player: Playable, start: Any, finish: Any, first: Any, steps: int) -> Any:
-    def step(carry: tuple[Any, Seed], time: Array, _: None) -> Any:
-        position, record = _step(player, *carry, time)
-        return (position, carry[1]), record, position.alive
-
-    return batches.stepped(machine, start, step, finish, first, steps)
-
-
-def episodes(machine: Machine, player: Playable, seeds: Seeds, horizon: int) -> PyTree:
-    return lax.stop_gradient(_play(machine, player, lambda seed: (player.start(seed), seed), lambda _: None, seeds, horizon)[1])
-
-
-def segment(machine: Machine, player: Playable, positions: Any, seeds: Seeds) -> tuple[Any, PyTree]:
-    return lax.stop_gradient(_play(machine, player, lambda x: x, lambda x: x[0], (positions, seeds), player.block_steps))
-
-
-def episode_sums(
-    machine: Machine, player: Playable, seeds: Seeds, max_steps: Any, term: Callable[[Any], Array]
-) -> Array:
-    def start(seed: Seed) -> Any:
-        return player.start(seed), seed, jnp.zeros(())
-
-    def step(carry: tuple[Any, Seed, Array], time: Array, _: None) -> Any:
-        position, record = _step(player, *carry[:2], time)
-        total = carry[2] + jnp.where(time < max_steps, term(record), 0)
-        return (position, carry[1], total), None, position.alive & (time + 1 < max_steps)
-
-    return lax.stop_gradient(batches.stepped(machine, start, step, lambda x: x[2], seeds, None)[0])
-
-
-def discounted_sums(machine: Machine, terms: Array, discount: Array) -> Array:
-    per_step = jnp.broadcast_to(discount, terms.shape) if discount.ndim else None
+def _discounted_sums(machine: Machine, terms: Array, discount: Array) -> Array:
+    if terms.ndim != 2 or discount.shape not in ((), terms.shape) or not terms.size:
+        raise UnsupportedError(f"terms of shape {terms.shape} and discounts of {discount.shape}")
 
     def step(later: Array, _: Array, now: tuple[Array, Array | None]) -> Any:
         total = reference.accumulate(later, now[0], discount if now[1] is None else now[1])
         return total, total, True
 
-    series: Any = {"inputs": (terms, per_step), "reverse": True}
-    return batches.stepped(machine, jnp.zeros_like, step, lambda _: None, terms[0], len(terms), **series)[1]
+    loop, inputs = Loop(jnp.zeros_like, step, lambda _: None), (terms, discount if discount.ndim else None)
+    return stepped(machine, loop, terms[0], len(terms), inputs, reverse=True)[1]
 
 
-def _flat(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: lax.collapse(jnp.asarray(x), 0, 2), tree)
-
-
-def summed_gradient(
-    machine: Machine, xla: Backend, objective: Objective, params: PyTree, samples: PyTree, mask: Mask | None
-) -> tuple[PyTree, PyTree]:
-    def of_sample(sample: PyTree, counts: Array) -> tuple[PyTree, PyTree]:
-        def masked(params: PyTree) -> tuple[Array, PyTree]:
-            return jax.tree.map(lambda x: jnp.where(counts, x, 0).sum(), objective(params, sample))
-
-        return jax.grad(masked, has_aux=True)(params)
-
-    flat = _flat(samples)
-    traced = Traced(of_sample, without_axes(flat, 1), jax.ShapeDtypeStruct((), bool))
-    return batches.summed(machine, traced, flat, _flat(mask), None)
-
-
-def map_steps(
-    machine: Machine, function: Callable[[PyTree], Array], samples: PyTree, mask: Mask | None = None, *, sparse: bool = False
+def _map_steps(
+    machine: Machine, function: Any, batch: PyTree, mask: Mask | None = None, *, sparse: bool = False
 ) -> Array:
-    values = batches.mapped(machine, function, _flat(samples), _flat(mask))
-    values = values.reshape(jax.tree.leaves(samples)[0].shape[:2])
-    return values if mask is None else jnp.where(mask, values, 0.0)
+    return samples.mapped(machine, function, batch, mask)
 
 
-def backend(machine, xla):
-    from dataclasses import replace
-    return replace(xla, run_update=reference.run_update, summed_gradient=partial(summed_gradient, machine, xla), **{f.__name__: partial(f, machine) for f in (episodes, segment, episode_sums, discounted_sums, map_steps)})
+def _run_update(update: Callable[[], Any], model: Model, params: PyTree, num_envs: int) -> Any:
+    return batching.in_groups(update, _ENVS_AT_ONCE // num_envs)
+
+
+_STAGES: dict[str, Callable[..., Any]] = {
+    "episodes": rollout.episodes,
+    "episode_sums": rollout.episode_sums,
+    "segment": rollout.segment,
+    "discounted_sums": _discounted_sums,
+    "summed_gradient": gradient.summed_gradient,
+    "map_steps": _map_steps,
+    "scan": serial.scan,
+}
+
+
+def backend(machine: Machine, on_xla: Backend, *, insists: bool = False) -> Backend:
+    """If it `insists`, a stage that cannot be compiled raises."""
+
+    def stage(name: str, *args: Any, **keywords: Any) -> Any:
+        try:
+            return _STAGES[name](machine, *args, **keywords)
+        except UnsupportedError as error:
+            if insists:
+                raise refusal(f"{name} has {error}") from None
+        return getattr(on_xla, name)(*args, **keywords)
+
+    stages: Any = {name: partial(stage, name) for name in _STAGES}
+    return replace(on_xla, run_update=_run_update, **stages)
+
+
+def unsupported_reasons(machine: Machine, workload: Workload) -> dict[str, str | None]:
+    """For the rollout and each network's gradient: why it must stay on XLA, or None."""
+    reasons: dict[str, str | None] = {}
+
+    def attempt(name: str, stage: Callable[..., Any], *args: Any) -> None:
+        try:
+            stage(machine, *args)
+            reasons[name] = None
+        except UnsupportedError as error:
+            reasons[name] = f"it has {error}"
+
+    def outputs(model: Model, params: PyTree, observation: PyTree) -> tuple[Array, None]:
+        leaves = jax.tree.leaves(model.predict(params, None, observation))
+        return sum((jnp.sum(x) for x in leaves), jnp.zeros(())), None
+
+    def try_them(seeds: Array) -> None:
+        player = workload.make_player()
+        positions = jax.vmap(player.start)(seeds)
+        if workload.whole_episodes:
+            attempt("the rollout", rollout.episodes, player, seeds, player.block_steps)
+        else:
+            attempt("the rollout", rollout.segment, player, positions, seeds)
+        seen = jax.tree.map(lambda x: x[None], positions.observation)
+        for name, (model, params) in workload.make_networks().items():
+            objective = partial(outputs, model)
+            attempt(f"the {name}'s gradient", gradient.summed_gradient, objective, params, seen, None)
+
+    with compiler.dry_run():
+        jax.eval_shape(try_them, jax.ShapeDtypeStruct((workload.num_envs, 2), jnp.uint32))
+    return reasons

@@ -1,12 +1,14 @@
 """Adds up an array of each sample over all the tiles of a shard."""
 
 import itertools
+from collections.abc import Sequence
+from typing import Any
 
 from jaxpg.backends.cpu.arrays import FEW, Array, flat_index, places
-from jaxpg.backends.cpu.code import Pointer, UnsupportedError
-from jaxpg.backends.cpu.products import add_product, blocks
+from jaxpg.backends.cpu.code import CACHE_LINE, Code, Pointer, UnsupportedError
+from jaxpg.backends.cpu.products import add_product, blocks, nonzero_blocks
 from jaxpg.backends.cpu.tiles import transposed
-from jaxpg.backends.cpu.vectors import FLOAT, Vector, fma, minimum
+from jaxpg.backends.cpu.vectors import FLOAT, Vector, fma, minimum, where
 
 _MOST_SUMS_BY_LANE = 2**15
 
@@ -17,33 +19,43 @@ class _ByLane:
     def __init__(self, x: Array) -> None:
         if x.size > _MOST_SUMS_BY_LANE:
             raise UnsupportedError(f"a gradient of shape {x.shape} for every sample")
-        self._x, self._side = x, x.code.machine.register_lanes
+        self.x, self._side = x, x.code.machine.register_lanes
         self._sums = _zeros(x, x.size * self._side)
-        for place in places(x.code, x.shape) if not x.factors else ():
-            parts = x[place].widened(x.code.lanes).split(self._side)
-            address = self._sums.at(flat_index(place, x.shape), self._side)
-            address.store(sum(parts, address.load(self._side)))
+        # Sums lie in the order in which they are visited: for a product, the longer side first.
+        self._is_turned = x.factors is not None and x.shape[0] < x.shape[1]
         if x.factors:
-            self._add_products(*x.factors)
+            self._add_products(*x.factors[:: -1 if self._is_turned else 1])
+            return
+        for place in places(x.code, x.shape):
+            address = self._sums.at(flat_index(place, x.shape), self._side)
+            address.store(sum(self._registers(x[place]), address.load(self._side)))
 
-    def _add_products(self, a: Array, b: Array) -> None:
-        code, order = a.code, 1 if a.size >= b.size else -1
-        long, short = (a, b)[::order]
-        for i in code.range(long.size):
-            for j in code.range(short.size, FEW):
-                address = self._sums.at(flat_index((i, j)[::order], self._x.shape), self._side)
-                total = address.load(self._side)
-                parts = (x.widened(code.lanes).split(self._side) for x in (long[i,], short[j,]))
-                for p, q in zip(*parts, strict=True):
-                    total = add_product(total, p, q)
+    def _registers(self, entry: Vector) -> list[Vector]:
+        return entry.widened(entry.code.lanes).split(self._side)
+
+    def _add_products(self, long: Array, short: Array) -> None:
+        for i in long.code.range(long.size):
+            entry = long[i,]
+            for j in long.code.range(short.size, FEW):
+                address = self._sums.at(i * short.size + j, self._side)
+                total, others = address.load(self._side), self._registers(short[j,])
+                if entry.flags is None:
+                    for a, b in zip(self._registers(entry), others, strict=True):
+                        total = add_product(total, a, b)
+                else:  # additions have units of their own, and leave the multipliers free
+                    for flag, b in zip(self._registers(entry.flags), others, strict=True):
+                        total = where(flag, total + b, total)
                 address.store(total)
 
     def write(self, result: Pointer) -> None:
-        code, side, size = self._x.code, self._side, self._x.size
+        code, side, size, shape = self.x.code, self._side, self.x.size, self.x.shape
         width = min(side, size)
         for block in code.range(-(-size // width)):
             start = minimum(block * width, size - width)
-            rows = [self._sums.at(start + min(i, width - 1), side).load(side) for i in range(side)]
+            entries = [start + min(i, width - 1) for i in range(side)]
+            if self._is_turned:
+                entries = [i % shape[1] * shape[0] + i // shape[1] for i in entries]
+            rows = [self._sums.at(entry, side).load(side) for entry in entries]
             result.at(start).store(_sum_of_each(rows).shuffled(range(width)))
 
 
@@ -64,12 +76,12 @@ class _AsProduct:
     def __init__(self, x: Array) -> None:
         assert x.factors is not None
         code, side = x.code, x.code.machine.register_lanes
-        self._x, self._side, self._groups = x, side, -(-x.shape[1] // side)
-        self._sums = _zeros(x, x.shape[0] * self._groups * side)
+        self.x, self._side, self._groups = x, side, -(-x.shape[1] // side)
+        self._sums = _zeros(x, (x.shape[0] + 1) * self._groups * side)
         left, right = x.factors[0].stored(), self._by_sample(x.factors[1])
         width = min(self._groups, code.machine.accumulators // 4)
         for groups in blocks(code, self._groups, width):
-            for rows in blocks(code, x.shape[0], code.machine.accumulators // len(groups)):
+            for rows in nonzero_blocks(x.factors[0], code.machine.accumulators // len(groups)):
                 block = list(itertools.product(rows, groups))
                 addresses = [self._sums.at(row * self._groups + group, side) for row, group in block]
                 totals = [code.variable(address.load(side)) for address in addresses]
@@ -95,7 +107,7 @@ class _AsProduct:
         return result
 
     def write(self, result: Pointer) -> None:
-        code, side, (rows, columns) = self._x.code, self._side, self._x.shape
+        code, side, (rows, columns) = self.x.code, self._side, self.x.shape
         width = min(side, columns)
         for row in code.range(rows):
             for group in code.range(self._groups, 4):
@@ -111,7 +123,31 @@ def _zeros(x: Array, count: int) -> Pointer:
     return memory
 
 
-def added_up(x: Array) -> _ByLane | _AsProduct:
-    """Adds this tile's lanes. After the last tile, the result can `write` the sum."""
+def added_up(x: Array) -> _ByLane | _AsProduct | None:
+    """Adds this tile's lanes. What is the same in lanes that count and that do not is zero."""
+    if not x.varies:
+        return None
     is_wide = x.factors and min(x.shape) > FEW and all(factor.varies for factor in x.factors)
     return _AsProduct(x) if is_wide and x.dtype == FLOAT else _ByLane(x)
+
+
+def over_shards(
+    totals: Sequence[Any], shards: int, finish: Code, results: Sequence[Pointer], sizes: Sequence[int]
+) -> int:
+    """Each shard writes its totals, and `finish` adds them in order. Gives the bytes of a shard."""
+    lines = (-(-total.x.size * total.x.dtype.itemsize // CACHE_LINE) if total else 0 for total in totals)
+    *starts, shard_bytes = itertools.accumulate((CACHE_LINE * n for n in lines), initial=0)
+    for total, start, result, size in zip(totals, starts, results, sizes, strict=True):
+        if total is None:
+            result.clear(size)
+            continue
+        total.write(Pointer(total.x.code, "%sums").at(start).to(result.dtype))
+        width = min(4 * finish.machine.register_lanes, size)
+        for block in finish.range(-(-size // width)):
+            place = minimum(block * width, size - width)
+            so_far = finish.variable(finish.constant(0, result.dtype).widened(width))
+            for shard in finish.range(shards):
+                own = Pointer(finish, "%sums").at(shard, shard_bytes).at(start).to(result.dtype)
+                so_far.set(so_far.get() + own.at(place).load(width))
+            result.at(place).store(so_far.get())
+    return shard_bytes

@@ -20,7 +20,7 @@ _LEAST_SHARED_WORK = 20_000  # instructions: a few microseconds
 _WATCH_NANOSECONDS = 200_000
 _SPINS_BEFORE_YIELDING = 2_000  # a caller that yields to another program loses a whole time slice
 _NOTICES = 8  # jobs that can be posted at once; more run without help
-_NOTICE = "is_taken", "unclaimed", "visitors", "tasks", "frame", "kernel", "partial_sums"
+_NOTICE = "is_taken", "unclaimed", "visitors", "tasks", "frame", "kernel", "partial_sums", "error"
 _COUNTS = "helpers", "working", "most_threads"
 _LINE = CACHE_LINE // 8
 
@@ -78,7 +78,8 @@ def _take_tasks(code: Code, job: _Record, scratch: Pointer) -> None:
         task, shards = job["tasks"] - unclaimed, kernel["shards"]
         sums = job.follow("partial_sums").at(task * kernel["shard_bytes"])
         operands = job.follow("frame"), task // shards, task % shards, scratch, sums
-        code.call(kernel.follow("work").name, None, 1, *operands)
+        with code.when((error := code.call(kernel.follow("work").name, LONG, 1, *operands)) != 0):
+            job["error"] = error
 
 
 def _help(code: Code) -> None:
@@ -125,7 +126,7 @@ def _wait_for_visitors(code: Code, job: _Record) -> None:
         code.call("@llvm.x86.sse2.pause", None, 1)
 
 
-def _do_job(code: Code, frame: Frame, kernel: _Record, scratch: Pointer, sums: Pointer) -> None:
+def _do_job(code: Code, frame: Frame, kernel: _Record, scratch: Pointer, sums: Pointer) -> Vector:
     counts, tasks = _counts(code), frame.members() * kernel["shards"]
     threads = minimum(minimum(frame.threads(), counts["most_threads"]), tasks)
     is_shared = (threads > 1) & (tasks * kernel["work_per_shard"] > _LEAST_SHARED_WORK)
@@ -143,18 +144,19 @@ def _do_job(code: Code, frame: Frame, kernel: _Record, scratch: Pointer, sums: P
 
     job = _Record(chosen.load_pointer(), _NOTICE)
     job["tasks"], job["frame"], job["kernel"] = tasks, frame.pointer, kernel.pointer
-    job["partial_sums"] = sums
-    counts.change("add", "working", 1)
+    job["partial_sums"], job["error"] = sums, 0
+    counts.change("add", "working", uncounted := (~frame.is_nested()).astype(LONG))
     job["unclaimed"] = tasks
     with code.when(is_shared):
         _call_helpers(code, frame, threads - 1)
     _take_tasks(code, job, scratch)
-    counts.change("sub", "working", 1)
+    counts.change("sub", "working", uncounted)
     _wait_for_visitors(code, job)
-    job["is_taken"] = 0
+    error, job["is_taken"] = job["error"], 0
     for member in code.range(frame.members()):
         own = sums.at(member * kernel["shards"] * kernel["shard_bytes"])
         code.call(kernel.follow("finish").name, None, 1, frame.pointer, member, own)
+    return error
 
 
 def _run(code: Code) -> Vector:
@@ -166,7 +168,7 @@ def _run(code: Code) -> Vector:
         scratch = _allocated(code, kernel["scratch_bytes"])
         sums = _allocated(code, frame.members() * kernel["shards"] * kernel["shard_bytes"])
         with code.when(has_memory := (scratch.address() != 0) & (sums.address() != 0)):
-            _do_job(code, frame, kernel, scratch, sums)
+            error.set(_do_job(code, frame, kernel, scratch, sums))
         with code.when(~has_memory):
             error.set(frame.out_of_memory(Pointer(code, "@message")))
         for memory in scratch, sums:

@@ -22,20 +22,20 @@ def transposed(rows: list[Vector], wide_first: bool = True) -> list[Vector]:
 
 
 class Tile:
-    """Which sample each lane holds. Spare lanes repeat a real one, so they do no harm.
+    """Which sample each lane holds. Those from `count` on repeat a real one, so they do no harm.
 
     If it `is_whole`, the lanes hold the samples from `first` on, in order.
     """
 
-    def __init__(self, code: Code, rows: Vector, first: Vector, is_whole: Vector) -> None:
-        self._code, self._first, self._is_whole = code, first, is_whole
+    def __init__(self, code: Code, rows: Vector, first: Vector, is_whole: Vector, count: Vector) -> None:
+        self._code, self._first, self._is_whole, self.count = code, first, is_whole, count
         self._rows = code.allocate(INT, code.lanes)
         self._rows.store(rows)
 
     @classmethod
     def of_range(cls, code: Code, first: Vector, total: int) -> "Tile":
         rows = minimum(code.lane_numbers() + first, total - 1)
-        return cls(code, rows, first, first + code.lanes <= total)
+        return cls(code, rows, first, first + code.lanes <= total, minimum(total - first, code.lanes))
 
     def load(self, array: Pointer, like: Any) -> Stored:
         result = Stored(self._code, like, varies=True)
@@ -61,7 +61,7 @@ class Tile:
                 array.at(self._first).store(entry)
             with self._code.when(~self._is_whole, rarely=True):
                 (spare := self._code.allocate(array.dtype, entry.lanes)).store(entry)
-                for lane in self._code.range(entry.lanes):
+                for lane in self._code.range(self.count):
                     array.at(self._rows.at(lane).load()).store(spare.at(lane).load())
             return
         for rows, columns in self._squares(array, value.stored() if value.varies else value.copied(True)):
@@ -71,9 +71,13 @@ class Tile:
             for row, entry in zip(rows, transposed(square, wide_first=False), strict=True):
                 row.store(entry.shuffled(range(len(columns))))
 
+    def clear(self, array: Pointer, like: Any) -> None:
+        """For a tile of a range."""
+        array.at(self._first, like.size).clear(self.count * like.size)
+
     def _squares(self, array: Pointer, lanes: Stored) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
         """Where each square's rows and columns are. The last may overlap the one before."""
-        code, side = self._code, self._code.machine.register_lanes
+        code, side = self._code, min(self._code.machine.register_lanes, self._code.lanes)
         width = min(side, lanes.size)
         for part in code.range(code.lanes // side):
             samples = [self._rows.at(part * side + lane).load() for lane in range(side)]
@@ -86,8 +90,8 @@ class Tile:
 
 def tiles_in_mask(
     code: Code, mask: Pointer | None, total: int, shard: Vector, shards: int
-) -> Iterator[tuple[Tile, Vector]]:
-    """For a `for` statement over one shard's samples: each tile, and which of its lanes count.
+) -> Iterator[Tile]:
+    """For a `for` statement over one shard's samples, a tile at a time.
 
     Samples outside the mask are never read. Those among them queue up until they fill a tile.
     """
@@ -95,8 +99,7 @@ def tiles_in_mask(
     if mask is None:
         start, stop = (tiles * (shard + end) // shards for end in (0, 1))
         for number in code.range(stop - start, runs=-(-tiles // shards)):
-            first = (start + number) * lanes
-            yield Tile.of_range(code, first, total), code.lane_numbers() + first < total
+            yield Tile.of_range(code, (start + number) * lanes, total)
         return
 
     # Episodes are longest in the first rows, so the shards take turns.
@@ -121,7 +124,7 @@ def tiles_in_mask(
         queued.set(waiting - taken)
         counts, last = code.lane_numbers() < taken, queue.at(waiting - taken)
         rows = where(whole, code.lane_numbers() + first.get(), where(counts, last.load(lanes), last.load()))
-        yield Tile(code, rows, first.get(), whole), whole | counts
+        yield Tile(code, rows, first.get(), whole, where(whole, lanes, taken))
 
 
 def _look_ahead(code: Code, mask: Pointer, start: Index, total: int) -> tuple[Vector, Vector]:

@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxpg.backends.cpu import arrays, elementwise, indexing, layouts, products, randomness, reductions
 from jaxpg.backends.cpu.arrays import Array, Like, Place, Stored
-from jaxpg.backends.cpu.code import Code, UnsupportedError
-from jaxpg.backends.cpu.vectors import Index, Vector
+from jaxpg.backends.cpu.code import Code, Pointer, UnsupportedError
+from jaxpg.backends.cpu.ffi import Frame
+from jaxpg.backends.cpu.vectors import LONG, Vector
 from jaxpg.backends.lanes.operations import Kind
 from jaxpg.backends.lanes.program import Operation, Program, Slot
 
@@ -63,9 +64,12 @@ def run(code: Code, program: Program, given: Mapping[Slot, Array]) -> list[Array
 def _check(operation: Operation) -> None:
     if operation.kind is None:
         raise UnsupportedError(f"the operation {operation.name}")
-    for like in (*operation.operands, *operation.results):
+    for number, like in enumerate((*operation.operands, *operation.results)):
         arrays.dtype_in_code(like.dtype)
-        if not 0 < like.size <= _MOST_ENTRIES:
+        # A scatter to one fixed window has an empty list of indices.
+        is_list = operation.name.startswith("scatter") and number == 1
+        may_be_empty = is_list or (operation.name == "broadcast_in_dim" and number == 1)
+        if like.size > _MOST_ENTRIES or not (like.size or may_be_empty):
             raise UnsupportedError(f"an array of shape {like.shape}")
 
 
@@ -151,7 +155,7 @@ def _scan(code: Code, operation: Operation, operands: list[Array]) -> list[Array
     stacks = [Stored(code, like, varies=True) for like in operation.results[carried:]]
     for count in code.range(length):
         time = length - 1 - count if operation.params["reverse"] else count
-        rows = [_row(x, time) for x in operands[whole:]]
+        rows = [layouts.row(x, time) for x in operands[whole:]]
         results = _call(code, body, [*operands[: whole - carried], *(x.view() for x in carry), *rows])
         for stack, row in zip(stacks, results[carried:], strict=True):
             memory = stack.memory.at(time, row.size * code.lanes)
@@ -160,10 +164,18 @@ def _scan(code: Code, operation: Operation, operands: list[Array]) -> list[Array
     return [x.view() for x in (*carry, *stacks)]
 
 
-def _row(x: Array, index: Index) -> Array:
-    row = layouts.view(x, x.shape[1:], lambda place: (index, *place))
-    row.scope = x.code.scope
-    return row
+def _kernel(code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
+    if code.lanes > 1 or operation.results[0].shape[0] > 1:
+        raise UnsupportedError("a kernel for each sample")
+    kernel = operation.params["kernel"]
+    with code.inside(arrays.innermost(*operands)):
+        results = [Stored(code, like, varies=False) for like in operation.results]
+        given, wanted = ([x.stored().memory for x in side] for side in (operands, results))
+        frame = Frame(Pointer(code, "%frame")).nested(given, wanted)
+        error = code.call(f"@{kernel.name}", LONG, 1, frame)
+        code.return_if(error != 0, error)
+        code.work += kernel.work * code.scope.runs
+    return list(results)
 
 
-_CONTROL: dict[str, Callable[..., list[Array]]] = {"cond": _cond, "scan": _scan, "while": _while}
+_CONTROL: dict[str, Callable[..., list[Array]]] = {"cond": _cond, "scan": _scan, "while": _while, "jaxpg_native": _kernel}

@@ -43,6 +43,8 @@ class Vector:
         self, code: Any, name: str, dtype: np.dtype, lanes: int = 1, known: Any = None
     ) -> None:
         self.code, self.name, self.dtype, self.lanes, self.known = code, name, dtype, lanes, known
+        self.scope = code.scope if known is None else code.top  # in which it was computed
+        self.flags: Vector | None = None  # if it is those, as zeros and ones
 
     @property
     def type(self) -> str:
@@ -107,7 +109,9 @@ class Vector:
             name = "fptosi.sat" if dtype.kind == "i" else "fptoui.sat"
             return self.code.intrinsic(name, dtype, self.lanes, self)
         if dtype == FLOAT:
-            return self._cast("sitofp" if kind == "i" else "uitofp", dtype)
+            floats = self._cast("sitofp" if kind == "i" else "uitofp", dtype)
+            floats.flags = self if kind == "b" else None
+            return floats
         if kind == "b" or dtype.itemsize > self.dtype.itemsize:
             return self._cast("sext" if kind == "i" else "zext", dtype)
         return self._cast("trunc" if dtype.itemsize < self.dtype.itemsize else "bitcast", dtype)
@@ -129,6 +133,7 @@ class Vector:
     # As in XLA, a product and a sum may contract into one multiply-add.
     __add__ = __radd__ = _operator("fadd contract", "add")
     __mul__ = __rmul__ = _operator("fmul contract", "mul")
+    add_in_any_order = _operator("fadd contract reassoc nsz", "add")  # so that LLVM can vectorise
     __sub__ = _operator("fsub contract", "sub")
     __truediv__ = _operator("fdiv", "sdiv", "udiv")
     __rsub__, __rtruediv__ = _reflected(__sub__), _reflected(__truediv__)

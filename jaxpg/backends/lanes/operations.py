@@ -47,6 +47,7 @@ _ROWS = (
     (Kind.RANDOM, "", "random_clone random_fold_in random_seed"),
     (Kind.CALL, "fib", "custom_jvp_call"),
     (Kind.CALL, "", "closed_call custom_vjp_call custom_vmap_call jit remat2"),
+    (Kind.CALL, "", "jaxpg_native"),  # a CPU kernel
     (Kind.CONTROL, "", "cond scan while"),
 )
 OPERATIONS = {name: Entry(kind, dtypes) for kind, dtypes, names in _ROWS for name in names.split()}

@@ -5,7 +5,7 @@ This is the only module that looks inside a jaxpr.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -106,6 +106,12 @@ class Program:
                 kept.append(instruction)
                 missing.update(set(instruction.inputs) - given)
         return kept[::-1]
+
+    def part(self, numbers: Sequence[int]) -> "Program":
+        """The program for only these of its outputs."""
+        outputs, likes = [self.outputs[i] for i in numbers], jax.tree.leaves(self.result)
+        result = [likes[i] for i in numbers]
+        return replace(self, instructions=self.needed(outputs), outputs=outputs, result=result)
 
     def run(self, wanted: list[Slot], given: Mapping[Slot, Any], rule: Rule) -> list[Any]:
         values = {**self.literals, **self.captured, **given}

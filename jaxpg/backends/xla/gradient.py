@@ -23,6 +23,22 @@ def has_closed_form(objective: Objective, params: PyTree) -> TypeGuard[ModelObje
     )
 
 
+def output_slopes(
+    rewrite: Callable[..., Any], objective: ModelObjective, network: Shallow, sample: Any, valid: Array
+) -> tuple[Array, Any]:
+    """For a sample and its distribution: the features, and ((slopes, of log_std), extras)."""
+
+    def of_outputs(outputs: Array, log_std: Array | None, others: Any) -> tuple[Array, PyTree]:
+        prediction = network.replace(log_std=log_std).prediction(outputs)
+        return objective.of_prediction(prediction, *others)
+
+    (observation, *others), played = sample
+    features = shallow.features(objective.model, observation)
+    outputs = network.outputs_from_distribution(features, played)
+    parts = jax.grad(rewrite(of_outputs), (0, 1), has_aux=True)(outputs, network.log_std, others)
+    return features, jax.tree.map(lambda x: jnp.where(valid, x, 0), parts)
+
+
 def closed_form(
     tuning: Tuning,
     objective: ModelObjective,
@@ -32,22 +48,10 @@ def closed_form(
     valid: Array,
 ) -> tuple[Shallow, PyTree]:
     """The packed gradient and the extras, summed over the leading axes that `valid` has."""
-
-    def of_outputs(outputs: Array, log_std: Array | None, others: Any) -> tuple[Array, PyTree]:
-        prediction = network.replace(log_std=log_std).prediction(outputs)
-        return objective.of_prediction(prediction, *others)
-
-    def of_sample(sample: tuple[PyTree, ...], played: PyTree, valid: Array) -> Any:
-        features = shallow.features(objective.model, sample[0])
-        outputs = network.outputs_from_distribution(features, played)
-        slopes = jax.grad(rewritings.faster(tuning, of_outputs), (0, 1), has_aux=True)
-        parts = slopes(outputs, network.log_std, sample[1:])
-        return features, jax.tree.map(lambda x: jnp.where(valid, x, 0), parts)
-
-    each: Callable[..., Any] = of_sample
+    each: Any = partial(output_slopes, partial(rewritings.faster, tuning), objective, network)
     for _ in valid.shape:
         each = jax.vmap(each)
-    features, parts = in_one_call(tuning, lambda: each(*samples_and_played, valid))
+    features, parts = in_one_call(tuning, lambda: each(samples_and_played, valid))
     (bias, log_std), extras = jax.tree.map(lambda x: x.sum(tuple(range(valid.ndim))), parts)
     packed = network.gradient(gated_moments(network.inner, features, parts[0][0]), bias, log_std)
     return jax.tree.map(lambda x, like: x.astype(like.dtype), packed, network), extras

@@ -114,6 +114,11 @@ def features(model: Model, observation: PyTree) -> Float[Array, " feature"]:
     return _network(model).features(observation)
 
 
+def gates(inner: Float[Array, "feature+1 hidden"], features: Array) -> Float[Array, " hidden"]:
+    before_relu = sum((x * inner[i] for i, x in enumerate(features)), inner[-1])
+    return (before_relu > 0).astype(features.dtype)
+
+
 def moment_terms(features: Iterable[Array], cotangents: Iterable[Array]) -> list[Array]:
     """What each gate is multiplied by: every cotangent times every feature, and times one."""
     return [term for d in cotangents for term in (*(d * x for x in features), d)]
@@ -127,13 +132,13 @@ def gated_moments(
 ) -> Moments:
     def factors(features: Array, cotangents: Array) -> tuple[Array, Array]:
         """The terms and gates of a chunk whose samples lie along the last axis."""
-        gates = jax.vmap(_before_relu, (None, 1))(inner, features) > 0
-        return jnp.stack(moment_terms(features, cotangents)), gates.astype(features.dtype)
+        terms = jnp.stack(moment_terms(features, cotangents))
+        return terms, jax.vmap(gates, (None, 1))(inner, features)
 
     shape = (cotangents.shape[1], *inner.shape)
     if not tuning.on_cpu:
-        terms, gates = factors(features.T, cotangents.T)
-        return jnp.stack([(gates * term[:, None]).sum(0) for term in terms]).reshape(shape)
+        terms, opened = factors(features.T, cotangents.T)
+        return jnp.stack([(opened * term[:, None]).sum(0) for term in terms]).reshape(shape)
     count, size = even_split(len(features), _CPU_GATES // inner.shape[1])
 
     def chunks(x: Array) -> Array:
@@ -141,8 +146,8 @@ def gated_moments(
         return padded.reshape(count, size, -1).swapaxes(1, 2)
 
     def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
-        terms, gates = in_one_call(tuning, lambda: factors(*chunk))
-        return total + (terms @ gates).reshape(shape), None
+        terms, opened = in_one_call(tuning, lambda: factors(*chunk))
+        return total + (terms @ opened).reshape(shape), None
 
     zeros = jnp.zeros(shape, jnp.result_type(features, cotangents))
     return lax.scan(add, zeros, (chunks(features), chunks(cotangents)))[0]

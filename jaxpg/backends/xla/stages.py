@@ -44,8 +44,8 @@ def map_steps(
     return tiles.map_steps(tuning, function, samples, mask)
 
 
-def repeat(tuning: Tuning, step: Callable[[Any], Any], state: Any, times: int) -> tuple[Any, Any]:
-    return in_one_call(tuning, lambda: reference.repeat(step, state, times))
+def scan(tuning: Tuning, *loop: Any) -> tuple[Any, Any]:
+    return in_one_call(tuning, lambda: reference.scan(*loop))
 
 
 def run_update(
@@ -65,7 +65,7 @@ def backend(tuning: Tuning) -> Backend:
         discounted_sums=partial(discounted_sums, tuning),
         summed_gradient=partial(gradient.summed_gradient, tuning),
         map_steps=partial(map_steps, tuning),
-        repeat=partial(repeat, tuning),
+        scan=partial(scan, tuning),
         run_update=partial(run_update, tuning),
         envs_at_once=tuning.lanes,
         samples_at_once=tuning.tile,
