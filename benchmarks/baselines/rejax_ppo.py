@@ -1,9 +1,7 @@
 """rejax's PPO, given jaxpg's option names as JSON. It runs in rejax's own environment."""
 
 import json
-import statistics
 import sys
-import time
 from typing import Any
 
 import jax
@@ -35,7 +33,7 @@ def build(options: dict[str, Any]) -> Any:
     )
 
 
-def main(measure: str, updates: int, options: dict[str, Any]) -> dict[str, float]:
+def main(measure: str, updates: int, options: dict[str, Any]) -> None:
     algo = build(options)
     init = jax.jit(algo.init_state)
 
@@ -48,15 +46,14 @@ def main(measure: str, updates: int, options: dict[str, Any]) -> dict[str, float
         return evaluate(algo.make_act(state), key, algo.env, algo.env_params, 100, 500)[1]
 
     if measure == "solve":
-        return {"seconds": time_to_solve(init, train, returns, patience=1)}
-    state, times = init(jax.random.key(0)), []
-    for _ in range(4):
-        start = time.perf_counter()
+        print(json.dumps(time_to_solve(init, train, returns, patience=1)))
+        return
+    state = jax.block_until_ready(init(jax.random.key(0)))
+    print("ready", flush=True)
+    for _ in sys.stdin:  # a line asks for one turn, so that the two sides can alternate
         jax.block_until_ready(train(state))
-        times.append(time.perf_counter() - start)
-    seconds = statistics.median(times[1:])
-    return {"seconds": seconds, "compile": times[0] - seconds}
+        print("done", flush=True)
 
 
 if __name__ == "__main__":
-    json.dump(main(sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3])), sys.stdout)
+    main(sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3]))

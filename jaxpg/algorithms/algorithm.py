@@ -34,8 +34,7 @@ def _local_step(parts: Parts, update: Update, state: State) -> tuple[State, Metr
         steps = before.env_steps + metrics.env_steps
         return after.replace(updates=before.updates + 1, env_steps=steps), metrics
 
-    size = parts.policy.model, state.params, parts.sharding.local_envs
-    after, metrics = parts.backend.run_update(guarded_update, *size)
+    after, metrics = parts.backend.run_update(guarded_update, parts.sharding.local_envs)
     return after.replace(key=key), metrics
 
 

@@ -10,7 +10,6 @@ from jax import lax
 from jaxtyping import Array, Float, PyTree
 
 from jaxpg.backends.interface import Backend, Mask, Objective, Playable
-from jaxpg.models import Model
 from jaxpg.streams import Seeds
 
 
@@ -117,8 +116,8 @@ def scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any, length: int) 
     return lax.scan(step, state, inputs, length)
 
 
-def run_update(update: Callable[[], Any], model: Model, params: PyTree, num_envs: int) -> Any:
-    """`update()`. The rest says how large it is, for laying out a population of them."""
+def run_update(update: Callable[[], Any], num_envs: int) -> Any:
+    """`update()`. Its size is for laying out a population of them."""
     return update()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxpg.backends.cpu import elementary
-from jaxpg.backends.cpu.vectors import BOOL, FLOAT, INT, Vector, maximum, minimum, where
+from jaxpg.backends.cpu.vectors import BOOL, FLOAT, INT, Vector, fma, maximum, minimum, where
 
 _FROM_THE_LIBRARY = "acos asin atan atan2 cbrt cosh pow sinh tan"
 
@@ -120,7 +120,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "max": larger,
     "min": smaller,
     "not": operator.invert,
-    "one_minus_square": lambda x: (1 + x) * (1 - x),
+    "one_minus_square": lambda x: fma(-x, x, 1.0),
     "or": operator.or_,
     "rem": _remainder,
     "round": _round,
@@ -138,5 +138,5 @@ PARAMETERS = "new_dtype", "rounding_method", "y"
 # Those that take one instruction or so, and are cheaper to do again than to store.
 CHEAP = frozenset(
     "abs add add_any and bitcast_convert_type convert_element_type eq ge gt le lt max min mul ne "
-    "neg not or select_n square stop_gradient sub xor".split()
+    "neg not one_minus_square or select_n square stop_gradient sub xor".split()
 )

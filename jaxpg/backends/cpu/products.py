@@ -13,7 +13,8 @@ from jaxpg.backends.cpu.layouts import replaced
 from jaxpg.backends.cpu.vectors import FLOAT, INT, LONG, Index, Vector, fma, minimum
 
 _LEAST_SPARSE = 129  # inputs of a layer; so many are often a grid that is mostly empty
-_MOST_WEIGHTS = 2**18  # in a layer; beyond that, XLA's products make better use of the cache
+_WIDE = 512 * 512  # weights in a layer; from here on, XLA's products make better use of the cache
+_FEW_PAIRS = 2**12
 
 Factors = Callable[[Place, Place], Iterator[Vector]]
 
@@ -83,15 +84,17 @@ def dot(a: Array, b: Array, *, dimension_numbers: Any, preferred_element_type: A
         outer = Array(code, like, recipe, [a, b], 1)
         outer.factors = a, b
         return outer
-    if math.prod(inner) * math.prod(shape) > _MOST_WEIGHTS:
+    if math.prod(inner) * math.prod(shape) >= _WIDE:
         raise UnsupportedError(f"a wide layer, a product of {a.shape} and {b.shape}")
+    if code.lanes == 1 and min(a.size, b.size) > math.prod(inner) and a.size * b.size > _FEW_PAIRS:
+        raise UnsupportedError("a product of two matrices, outside a batch")
     if math.prod(inner) <= FEW:  # then it fuses with the layer's activation, and with the next one
         return Array(code, like, recipe, [a.kept(), b.kept()], math.prod(inner))
     is_layer = (len(a.shape), len(b.shape), summed[1]) == (1, 2, (0,)) and not b.varies
     with code.inside(innermost(a, b)):
         result = Stored(code, like, a.varies or b.varies)
         side = code.machine.register_lanes
-        if is_layer and 1 < result.lanes < side <= result.size and a.dtype == FLOAT:
+        if is_layer and result.lanes < side <= result.size and a.dtype == FLOAT:
             _layer_for_few_lanes(a.stored(), b.stored(), result)
         else:
             _in_blocks(a, b, result, inner, factors, is_layer)

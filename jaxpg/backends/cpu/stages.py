@@ -43,7 +43,7 @@ def _map_steps(
     return samples.mapped(machine, function, batch, mask)
 
 
-def _run_update(update: Callable[[], Any], model: Model, params: PyTree, num_envs: int) -> Any:
+def _run_update(update: Callable[[], Any], num_envs: int) -> Any:
     return batching.in_groups(update, _ENVS_AT_ONCE // num_envs)
 
 

@@ -4,7 +4,7 @@ This is the only module that looks inside a jaxpr.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -218,19 +218,6 @@ def split_at_first(
         return program.call(handed_over + other_slots, args, rewriting)
 
     return Split(early, late, program.result, False)
-
-
-def staged(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], list[Operation]]:
-    """A flat function as it was traced, and all its operations, those in loops and calls too."""
-
-    def operations(jaxpr: Any) -> Iterator[Operation]:
-        for equation in jaxpr.eqns:
-            yield Operation(equation)
-            for inner in core.jaxprs_in_params(equation.params):
-                yield from operations(inner)
-
-    closed = jax.make_jaxpr(function)(*args)
-    return core.jaxpr_as_fun(closed), list(operations(closed))
 
 
 class Opened(NamedTuple):

@@ -1,7 +1,6 @@
 """Keeps early exits and cache-sized blocks working when a population is trained under `vmap`."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -14,7 +13,6 @@ from jaxpg.backends.lanes.program import differentiable_as
 from jaxpg.sizes import even_split
 
 Result = TypeVar("Result")
-Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 @custom_vmap
@@ -58,10 +56,8 @@ def _grouped(function: Callable[..., Any], max_members: int) -> Callable[..., An
     return wrapped
 
 
-def with_batching_rule(
-    thunk: Callable[[], Result], wrap: Wrap, *, constant: bool = False
-) -> Result:
-    """`thunk()`, through a `wrap` that gives a flat function its own rule for `vmap`.
+def in_groups(thunk: Callable[[], Result], max_members: int, *, constant: bool = False) -> Result:
+    """`thunk()`; under `vmap`, for `max_members` at a time.
 
     No derivative flows through a `constant`.
     """
@@ -72,12 +68,7 @@ def with_batching_rule(
     if has_effects:  # such as a sum over a named axis, which needs all members at once
         function = plain
     elif constant:
-        function = wrap(plain)
-    else:
-        function = differentiable_as(plain, wrap(plain))  # `custom_vmap` has no reverse mode
+        function = _grouped(plain, max_members)
+    else:  # `custom_vmap` has no reverse mode
+        function = differentiable_as(plain, _grouped(plain, max_members))
     return jax.tree.unflatten(jax.tree.structure(result), function(*args))
-
-
-def in_groups(thunk: Callable[[], Result], max_members: int, *, constant: bool = False) -> Result:
-    """`thunk()`; under `vmap`, for `max_members` at a time."""
-    return with_batching_rule(thunk, partial(_grouped, max_members=max_members), constant=constant)

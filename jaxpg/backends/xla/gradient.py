@@ -10,7 +10,6 @@ from jaxtyping import Array, PyTree
 
 from jaxpg.backends.interface import Mask, ModelObjective, Objective
 from jaxpg.backends.xla import rewritings, shallow, tiles
-from jaxpg.backends.xla.one_call import in_one_call
 from jaxpg.backends.xla.shallow import Moments, Shallow
 from jaxpg.backends.xla.tuning import Tuning
 
@@ -51,7 +50,7 @@ def closed_form(
     each: Any = partial(output_slopes, partial(rewritings.faster, tuning), objective, network)
     for _ in valid.shape:
         each = jax.vmap(each)
-    features, parts = in_one_call(tuning, lambda: each(samples_and_played, valid))
+    features, parts = each(samples_and_played, valid)
     (bias, log_std), extras = jax.tree.map(lambda x: x.sum(tuple(range(valid.ndim))), parts)
     packed = network.gradient(gated_moments(network.inner, features, parts[0][0]), bias, log_std)
     return jax.tree.map(lambda x, like: x.astype(like.dtype), packed, network), extras

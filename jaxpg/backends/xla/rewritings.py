@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from jaxpg.backends.lanes.program import Operation, Rewriting, rewritten, rule_from
-from jaxpg.backends.xla import sines, small_arrays, thin, threefry
+from jaxpg.backends.xla import small_arrays, thin, threefry
 from jaxpg.backends.xla.tuning import Tuning
 
 
@@ -14,9 +14,7 @@ def with_fused_threefry(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def for_environments(tuning: Tuning) -> Rewriting:
-    return small_arrays.kept_apart(
-        tuning, rule_from(sines.FORMS) if tuning.on_cpu else Operation.bind
-    )
+    return small_arrays.kept_apart(tuning, Operation.bind)
 
 
 def faster(tuning: Tuning, function: Callable[..., Any]) -> Callable[..., Any]:

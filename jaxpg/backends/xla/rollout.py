@@ -12,19 +12,11 @@ from jaxtyping import Array, PyTree
 from jaxpg.backends.interface import Playable
 from jaxpg.backends.lanes import program
 from jaxpg.backends.xla import batching, rewritings, shallow
-from jaxpg.backends.xla.one_call import in_one_call
 from jaxpg.backends.xla.shallow import Shallow
 from jaxpg.backends.xla.tuning import Tuning
 from jaxpg.models import Model, Prediction
 from jaxpg.sizes import even_split
 from jaxpg.streams import Seed, Seeds
-
-
-def max_members(tuning: Tuning, model: Model, params: PyTree, num_envs: int) -> int:
-    """How many members of a population, with `num_envs` each, are best run together."""
-    # Alone, a shallow policy's steps are one native call, which beats sharing a dispatch.
-    alone = tuning.on_cpu and num_envs >= 8 and not shallow.unsupported_reason(model, params)
-    return 1 if alone else tuning.lanes // num_envs
 
 
 def _predictor(tuning: Tuning, model: Model, params: PyTree) -> Callable[..., Prediction]:
@@ -70,10 +62,9 @@ class BlockPlayer:
             return lax.cond(any_alive, step, lambda *_: (positions, padding), positions, draws)
 
         # Steps that only fill up the block are harmless, unless the environment has effects.
-        body, tuning = step_if_any_is_alive if self.has_effects else step, self._tuning
-        draws = in_one_call(tuning, lambda: jax.vmap(self.draws, (0, None), 1)(seeds, block))
-        loop = partial(lax.scan, length=self._player.block_steps, unroll=tuning.unroll)
-        return in_one_call(tuning, lambda: loop(body, positions, draws))
+        body = step_if_any_is_alive if self.has_effects else step
+        draws = jax.vmap(self.draws, (0, None), 1)(seeds, block)
+        return lax.scan(body, positions, draws, self._player.block_steps, unroll=self._tuning.unroll)
 
     def empty_records(self, *batch: int) -> PyTree:
         return jax.tree.map(lambda x: jnp.zeros(batch + x.shape, x.dtype), self.record)
@@ -116,8 +107,7 @@ def _fold_episodes(
     def play_all() -> Any:
         return lax.fori_loop(0, groups, play_group, initial(blocks))
 
-    members = max_members(tuning, player.model, player.params, width)
-    return batching.in_groups(play_all, members, constant=True)
+    return batching.in_groups(play_all, tuning.lanes // width, constant=True)
 
 
 def episodes(tuning: Tuning, player: Playable, seeds: Seeds, horizon: int) -> PyTree:
@@ -144,6 +134,5 @@ def episode_sums(
 
 
 def segment(tuning: Tuning, player: Playable, positions: Any, seeds: Seeds) -> tuple[Any, PyTree]:
-    blocks = BlockPlayer(tuning, player)
-    members = max_members(tuning, player.model, player.params, len(seeds))
+    blocks, members = BlockPlayer(tuning, player), tuning.lanes // len(seeds)
     return batching.in_groups(lambda: blocks.play(positions, seeds, 0), members, constant=True)

@@ -15,7 +15,6 @@ from jax import lax
 from jaxtyping import Array, Float, PyTree
 
 from jaxpg.backends.xla import thin
-from jaxpg.backends.xla.one_call import in_one_call
 from jaxpg.backends.xla.tuning import ACCELERATOR, Tuning
 from jaxpg.distributions import Categorical, Gaussian
 from jaxpg.models import MLP, Model, Prediction
@@ -146,7 +145,7 @@ def gated_moments(
         return padded.reshape(count, size, -1).swapaxes(1, 2)
 
     def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
-        terms, opened = in_one_call(tuning, lambda: factors(*chunk))
+        terms, opened = factors(*chunk)
         return total + (terms @ opened).reshape(shape), None
 
     zeros = jnp.zeros(shape, jnp.result_type(features, cotangents))

@@ -11,14 +11,12 @@ from jaxtyping import Array, PyTree
 from jaxpg.backends import reference
 from jaxpg.backends.interface import Backend, Mask
 from jaxpg.backends.xla import batching, gradient, rewritings, rollout, tiles
-from jaxpg.backends.xla.one_call import in_one_call
 from jaxpg.backends.xla.tuning import Tuning
-from jaxpg.models import Model
 
 
 def discounted_sums(tuning: Tuning, terms: Array, discount: Array) -> Array:
     if tuning.on_cpu:
-        return in_one_call(tuning, lambda: reference.discounted_sums(terms, discount))
+        return reference.discounted_sums(terms, discount)
 
     # A few large launches in place of one per step.
     def compose(later: Any, earlier: Any) -> tuple[Array, Array]:
@@ -44,17 +42,11 @@ def map_steps(
     return tiles.map_steps(tuning, function, samples, mask)
 
 
-def scan(tuning: Tuning, *loop: Any) -> tuple[Any, Any]:
-    return in_one_call(tuning, lambda: reference.scan(*loop))
-
-
-def run_update(
-    tuning: Tuning, update: Callable[[], Any], model: Model, params: PyTree, num_envs: int
-) -> Any:
+def run_update(tuning: Tuning, update: Callable[[], Any], num_envs: int) -> Any:
     if not tuning.on_cpu:
         return update()
     # Under `vmap`, only a few members' trajectories exist at once, and stay in cache.
-    return batching.in_groups(update, rollout.max_members(tuning, model, params, num_envs))
+    return batching.in_groups(update, tuning.lanes // num_envs)
 
 
 def backend(tuning: Tuning) -> Backend:
@@ -65,7 +57,7 @@ def backend(tuning: Tuning) -> Backend:
         discounted_sums=partial(discounted_sums, tuning),
         summed_gradient=partial(gradient.summed_gradient, tuning),
         map_steps=partial(map_steps, tuning),
-        scan=partial(scan, tuning),
+        scan=reference.scan,
         run_update=partial(run_update, tuning),
         envs_at_once=tuning.lanes,
         samples_at_once=tuning.tile,

@@ -13,7 +13,6 @@ from jaxtyping import Array, Bool, PyTree
 
 from jaxpg.backends.interface import Mask
 from jaxpg.backends.xla import batching
-from jaxpg.backends.xla.one_call import in_one_call
 from jaxpg.backends.xla.tuning import Tuning
 from jaxpg.sizes import even_split, take
 
@@ -52,7 +51,7 @@ def _fold(
             return take(flat, index), valid, index
 
         def visit(total: Any, row: Array, column: Array) -> Any:
-            return absorb(total, *in_one_call(tuning, lambda: pick(row, column)))
+            return absorb(total, *pick(row, column))
 
         # A scan of conditionals, unlike a while loop, can be differentiated in reverse.
         def maybe_visit(total: Any, number: Array) -> tuple[Any, None]:
