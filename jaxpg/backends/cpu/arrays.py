@@ -88,7 +88,8 @@ class Array:
     def __getitem__(self, place: Place) -> Vector:
         place = tuple(0 if size == 1 else i for i, size in zip(place, self.shape, strict=True))
         scope = innermost(self, *(index for index in place if isinstance(index, Vector)))
-        if self._kept and scope is not self.scope and not self._is_picked_from_few(place):
+        is_read_once = scope is self.scope or (scope.is_last_reader and scope.parent is self.scope)
+        if self._kept and not is_read_once and not self._is_picked_from_few(place):
             self.stored()
         key = self, *(index.name if isinstance(index, Vector) else index for index in place)
         with self.code.inside(scope):
@@ -218,10 +219,14 @@ def constant(code: Code, values: np.ndarray) -> Array:
 
 def overwrite(targets: Sequence[Stored], values: Sequence[Array]) -> None:
     """All at once: the values may be recipes that read the targets."""
-    fixed: list[Any] = [
-        [x[place] for place in np.ndindex(x.shape)] if x.size <= FEW else x.copied(x.varies)
-        for x in values
-    ]
+
+    def apart(x: Array) -> Any:
+        if x.size <= FEW:
+            return [x[place] for place in np.ndindex(x.shape)]
+        is_a_target = any(x.stored().memory is target.memory for target in targets)
+        return x.copied(x.varies) if is_a_target else x.stored()
+
+    fixed = list(map(apart, values))
     for target, value in zip(targets, fixed, strict=True):
         if isinstance(value, Array):
             target.assign(value)

@@ -32,6 +32,7 @@ class Scope:
     parent: "Scope | None" = None
     depth: int = 0
     runs: int = 1  # about how often, in one call of the function
+    is_last_reader: bool = False  # so that what it reads need not be stored for others
     lines: list[str] = field(default_factory=list)
     known: dict[Hashable, Any] = field(default_factory=dict)
 

@@ -6,6 +6,7 @@ Subnormal numbers count as zero, as they do in XLA, on whose threads this runs.
 import functools
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxpg.backends.cpu.vectors import FLOAT, INT, UINT, Vector, clip, fma, wher
 
 # Adding this rounds a float below 2**22 to a whole number, which the low bits then hold.
 _ROUNDER = 1.5 * 2**23
+_PI = Fraction("3.14159265358979323846264338328")
 _LARGEST_NEAR_ANGLE = 1e5
 # Eigen's rational function and Giles's polynomials, which XLA uses too. The highest power is first.
 _TANH_ABOVE = (
@@ -36,11 +38,11 @@ def _polynomial(x: Vector, coefficients: Sequence[Any]) -> Vector:
     return functools.reduce(lambda total, term: fma(x, total, term), coefficients)
 
 
-def _less_multiple(x: Vector, count: Vector, constant: float, pieces: int) -> Vector:
+def _less_multiple(x: Vector, count: Vector, constant: float | Fraction, pieces: int) -> Vector:
     """`x - count * constant`, with the constant to more digits than a float has."""
     for _ in range(pieces):
-        piece = float(np.float32(constant))
-        x, constant = fma(count, -piece, x), constant - piece
+        piece = float(np.float32(float(constant)))
+        x, constant = fma(count, -piece, x), constant - Fraction(piece)
     return x
 
 
@@ -125,7 +127,7 @@ def erf_inv(x: Vector) -> Vector:
 
 def _sine(name: str, x: Vector, half_turns_ahead: float) -> Vector:
     rounded = fma(x, 1 / math.pi, half_turns_ahead) + _ROUNDER
-    small = _less_multiple(x, rounded - _ROUNDER - half_turns_ahead, math.pi, 3)
+    small = _less_multiple(x, rounded - _ROUNDER - half_turns_ahead, _PI, 3)
     terms = [(-1) ** (power // 2) / math.factorial(power) for power in range(13, 1, -2)]
     square = small * small
     value = fma(small * square, _polynomial(square, terms), small)
@@ -147,4 +149,5 @@ def remainder(x: Vector, y: Vector) -> Vector:
     count = (size / step).intrinsic("floor")
     count = where(fma(count, -step, size) < 0, count - 1, count)  # the quotient was rounded up
     easy = fma(count, -step, size).intrinsic("copysign", x)
-    return _unless_hard(easy, ~(count < 2.0**23) | (step == math.inf), "fmod", x, y)
+    is_easy = (count < 2.0**23) & (step > 1e-30) & (step < math.inf)  # and no rest is subnormal
+    return _unless_hard(easy, ~is_easy, "fmod", x, y)

@@ -12,7 +12,7 @@ from jax import lax
 from jaxpg.backends.cpu import elementary
 from jaxpg.backends.cpu.vectors import BOOL, FLOAT, INT, Vector, fma, maximum, minimum, where
 
-_FROM_THE_LIBRARY = "acos asin atan atan2 cbrt cosh pow sinh tan"
+_FROM_THE_LIBRARY = "acos asin atan atan2 cbrt pow tan"
 
 
 def _as_kind(x: Vector, kind: str) -> Vector:

@@ -13,14 +13,18 @@ from jaxpg.backends.cpu.arrays import Array, Stored, dtype_in_code
 from jaxpg.backends.cpu.code import BYTE, Code, Pointer, UnsupportedError
 from jaxpg.backends.cpu.ffi import Frame
 from jaxpg.backends.cpu.machine import Machine
-from jaxpg.backends.cpu.vectors import BOOL, KEY, LONG, Vector
+from jaxpg.backends.cpu.vectors import BOOL, INT, KEY, LONG, Vector
 from jaxpg.backends.lanes import program
 from jaxpg.backends.lanes.program import Operation
 
 _WORK = "internal i64 @work(ptr %frame, i64 %member, i64 %shard, ptr noalias %scratch, ptr %sums)"
 _FINISH = "internal void @finish(ptr %frame, i64 %member, ptr %sums)"
-# Left alone, LLVM splits the widest registers in two on some processors.
-_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "probe-stack"="inline-asm"'
+_ATTRIBUTES = " ".join([
+    '"denormal-fp-math"="preserve-sign,preserve-sign"',  # as on XLA's threads
+    '"min-legal-vector-width"="512" "prefer-vector-width"="512"',  # or some processors use half
+    'nounwind "probe-stack"="inline-asm"',
+])  # fmt: skip
+_PAGE, _HUGE_PAGE, _USE_HUGE_PAGES = 2**12, 2**21, 14
 
 
 def _is_key(x: Any) -> bool:
@@ -88,6 +92,16 @@ class Kernel:
             dtype_in_code(like.dtype)
             if not 0 < like.size < 2**31:
                 raise UnsupportedError(f"an array of shape {like.shape}")
+        self._ask_for_huge_pages()
+
+    def _ask_for_huge_pages(self) -> None:
+        """As NumPy does. Fresh memory costs a fault per page, which can outweigh all the rest."""
+        code = self.work
+        for pointer, like in zip(*map(jax.tree.leaves, (self.results(code), self._results)), strict=True):
+            if (size := like.size * pointer.dtype.itemsize) >= 2 * _HUGE_PAGE:
+                with code.when(self.shard == 0, rarely=True):
+                    start = (pointer.address() | _PAGE - 1) + 1
+                    code.call("@madvise", INT, 1, start, start.like(size - _PAGE), code.constant(_USE_HUGE_PAGES))
 
     def _pointers(self, code: Code, side: str, tree: PyTree) -> PyTree:
         frame, member = Frame(Pointer(code, "%frame")), Vector(code, "%member", LONG)

@@ -31,9 +31,11 @@ def _batch_shape(samples: PyTree) -> tuple[int, ...]:
 def _plan(machine: Machine, samples: PyTree) -> tuple[int, int, int]:
     """The numbers of samples, lanes and shards. More shards keep more cores busy, at a cost each."""
     count = math.prod(_batch_shape(samples))
-    registers = 1 if count <= machine.register_lanes else 2 if count < 256 else machine.widest_tile
+    widths = [machine.register_lanes * n for n in (1, 2, 4) if n <= machine.widest_tile]
+    # Each tile costs about as much as three more samples would.
+    lanes = min(widths, key=lambda width: -(-count // width) * (width + 3))
     shards = 2 ** int(math.log2(max(count / 32, 1)) / 2)
-    return count, registers * machine.register_lanes, min(shards, _MOST_SHARDS)
+    return count, lanes, min(shards, _MOST_SHARDS)
 
 
 def mapped(
@@ -72,7 +74,7 @@ def summed(
     for tile in tiles_in_mask(code, flags, count, kernel.shard, shards):
         sample = jax.tree.map(tile.load, columns, one)
         terms = traced.in_code(code, shared, sample, arrays.scalar(code.lane_numbers() < tile.count))
-        totals = [sums.added_up(x) for x in jax.tree.leaves(terms)]
+        totals = sums.added_up(code, jax.tree.leaves(terms))
     results = jax.tree.leaves(kernel.results(kernel.finish))
     sizes = [x.size for x in jax.tree.leaves(terms)]
     shard_bytes = sums.over_shards(totals, shards, kernel.finish, results, sizes)

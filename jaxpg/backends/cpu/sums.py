@@ -1,6 +1,7 @@
 """Adds up an array of each sample over all the tiles of a shard."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from jaxpg.backends.cpu.arrays import FEW, Array, flat_index, places
 from jaxpg.backends.cpu.code import CACHE_LINE, Code, Pointer, UnsupportedError
 from jaxpg.backends.cpu.products import add_product, blocks, nonzero_blocks
 from jaxpg.backends.cpu.tiles import transposed
-from jaxpg.backends.cpu.vectors import FLOAT, Vector, fma, minimum, where
+from jaxpg.backends.cpu.vectors import FLOAT, Index, Vector, fma, minimum, where
 
 _MOST_SUMS_BY_LANE = 2**15
 
@@ -23,29 +24,34 @@ class _ByLane:
         self._sums = _zeros(x, x.size * self._side)
         # Sums lie in the order in which they are visited: for a product, the longer side first.
         self._is_turned = x.factors is not None and x.shape[0] < x.shape[1]
-        if x.factors:
-            self._add_products(*x.factors[:: -1 if self._is_turned else 1])
-            return
-        for place in places(x.code, x.shape):
-            address = self._sums.at(flat_index(place, x.shape), self._side)
-            address.store(sum(self._registers(x[place]), address.load(self._side)))
+        self.length = max(x.shape) if x.factors else math.prod(x.shape[:1])
 
     def _registers(self, entry: Vector) -> list[Vector]:
         return entry.widened(entry.code.lanes).split(self._side)
 
-    def _add_products(self, long: Array, short: Array) -> None:
-        for i in long.code.range(long.size):
-            entry = long[i,]
-            for j in long.code.range(short.size, FEW):
-                address = self._sums.at(i * short.size + j, self._side)
-                total, others = address.load(self._side), self._registers(short[j,])
-                if entry.flags is None:
-                    for a, b in zip(self._registers(entry), others, strict=True):
-                        total = add_product(total, a, b)
-                else:  # additions have units of their own, and leave the multipliers free
-                    for flag, b in zip(self._registers(entry.flags), others, strict=True):
-                        total = where(flag, total + b, total)
-                address.store(total)
+    def add(self, index: Index) -> None:
+        """The entries at one index below `length`."""
+        x = self.x
+        if x.factors:
+            long, short = x.factors[:: -1 if self._is_turned else 1]
+            self._add_products(long[index,], short, self._sums.at(index, short.size * self._side))
+            return
+        for rest in places(x.code, x.shape[1:]):
+            place = (index, *rest)[: len(x.shape)]
+            address = self._sums.at(flat_index(place, x.shape), self._side)
+            address.store(sum(self._registers(x[place]), address.load(self._side)))
+
+    def _add_products(self, entry: Vector, short: Array, sums: Pointer) -> None:
+        for index in short.code.range(short.size, FEW):
+            address = sums.at(index, self._side)
+            total, others = address.load(self._side), self._registers(short[index,])
+            if entry.flags is None:
+                for a, b in zip(self._registers(entry), others, strict=True):
+                    total = add_product(total, a, b)
+            else:  # additions have units of their own, and leave the multipliers free
+                for flag, b in zip(self._registers(entry.flags), others, strict=True):
+                    total = where(flag, total + b, total)
+            address.store(total)
 
     def write(self, result: Pointer) -> None:
         code, side, size, shape = self.x.code, self._side, self.x.size, self.x.shape
@@ -123,12 +129,25 @@ def _zeros(x: Array, count: int) -> Pointer:
     return memory
 
 
-def added_up(x: Array) -> _ByLane | _AsProduct | None:
-    """Adds this tile's lanes. What is the same in lanes that count and that do not is zero."""
-    if not x.varies:
+def _total(x: Array) -> _ByLane | _AsProduct | None:
+    if not x.varies:  # it is the same in lanes that count and in those that do not, so zero
         return None
     is_wide = x.factors and min(x.shape) > FEW and all(factor.varies for factor in x.factors)
     return _AsProduct(x) if is_wide and x.dtype == FLOAT else _ByLane(x)
+
+
+def added_up(code: Code, terms: Sequence[Array]) -> list[Any]:
+    """Adds this tile's lanes to a total for each term."""
+    totals = list(map(_total, terms))
+    by_lane = [total for total in totals if isinstance(total, _ByLane)]
+    # A layer's bias and its thin neighbours share one loop, so what they share is never stored.
+    for length in sorted({total.length for total in by_lane}):
+        for index in code.range(length, FEW):
+            code.scope.is_last_reader = length > FEW
+            for total in by_lane:
+                if total.length == length:
+                    total.add(index)
+    return totals
 
 
 def over_shards(
