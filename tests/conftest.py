@@ -4,6 +4,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from jaxpg.backends.cpu import machine
+
 # Before gymnax is imported, since that starts the backend.
 jax.config.update("jax_num_cpu_devices", 4)
 # The commands would otherwise have every test's programs cached in the user's home.
@@ -17,5 +19,7 @@ def pytest_runtest_setup(item):
     needs_gpu = item.get_closest_marker("gpu")
     if needs_gpu and jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("native") and machine.host() is None:
+        pytest.skip("the native kernels do not run on this platform")
     if item.get_closest_marker("kernels") and jax.__version_info__ < (0, 11):
         pytest.skip("the kernels need JAX 0.11")

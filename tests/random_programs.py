@@ -183,7 +183,9 @@ FAMILIES += [update, control, randomness]
 
 def _tamed(x):
     x = x.ravel()[:150] if x.size > 400 else x
-    return x if x.dtype in (np.bool_, np.uint8) else jnp.clip(x, 0 if x.dtype.kind == "u" else -9, 9)
+    return (
+        x if x.dtype in (np.bool_, np.uint8) else jnp.clip(x, 0 if x.dtype.kind == "u" else -9, 9)
+    )
 
 
 def random_program(seed, operations, samples):
@@ -192,7 +194,10 @@ def random_program(seed, operations, samples):
     picks = Draws(rng, [])
     likes = [(picks.one_of(SHAPES), picks.one_of(DTYPES)) for _ in range(4)]
     batch = [numbers(rng, (samples, *shape), dtype) for shape, dtype in likes]
-    shared = [jnp.asarray(numbers(rng, picks.one_of(SHAPES), np.float32)), numbers(rng, 4, np.int32)]
+    shared = [
+        jnp.asarray(numbers(rng, picks.one_of(SHAPES), np.float32)),
+        numbers(rng, 4, np.int32),
+    ]
 
     def function(sample):
         draws = Draws(np.random.default_rng([seed, 1]), [*map(jnp.asarray, shared), *sample])

@@ -78,7 +78,7 @@ def assert_same_outcome(found, expected):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_xla_gives_what_the_reference_gives_for_any_algorithm_space_and_size(seed):
+def test_both_give_what_the_reference_gives_for_any_algorithm_space_and_size(seed):
     name, pick = ALGORITHMS[seed % 3], random.Random(seed).choice
     kind = pick(["vector", "label", "pytree"])
     env = wandering(ACTIONS[seed % len(ACTIONS)], kind, limit=pick(range(1, 48)))
@@ -86,7 +86,9 @@ def test_xla_gives_what_the_reference_gives_for_any_algorithm_space_and_size(see
     options["normalize_observations"] &= kind != "label"
     with mock.patch.object(choice, "CPU", tuning.ACCELERATOR if seed % 4 == 3 else TINY):
         found = outcome(name, env, backend="xla", **options)
-    assert_same_outcome(found, outcome(name, env, backend="reference", **options))
+    expected = outcome(name, env, backend="reference", **options)
+    assert_same_outcome(found, expected)
+    assert_same_outcome(outcome(name, env, **options), expected)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,7 @@ def test_the_closed_form_on_real_physics_gives_what_the_reference_gives(name, si
         env = wrappers.LogWrapper(jaxpg.reinforce(env).env)
     options = {"hidden": (7,), "activation": "relu", "num_envs": 5}
     with mock.patch.object(choice, "CPU", sizes):
-        found = outcome(name, env, **options)
+        found = outcome(name, env, backend="xla", **options)
     assert_same_outcome(found, outcome(name, env, backend="reference", **options))
 
 
@@ -119,7 +121,7 @@ def test_the_reference_draws_the_same_episodes():
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
-def test_the_reference_rewrites_nothing_and_uses_nothing_private(name):
+def test_the_reference_rewrites_nothing_and_only_native_calls_kernels(name):
     def programs(backend):
         algo = getattr(jaxpg, name)("CartPole-v1", backend=backend, scale_rewards=True)
         state = jax.eval_shape(algo.init, KEY)
@@ -128,12 +130,11 @@ def test_the_reference_rewrites_nothing_and_uses_nothing_private(name):
 
     (chosen, plain), (_, fast) = programs("reference"), programs("xla")
     assert chosen == ("reference", "it was asked for")
-    for trick in "custom_vmap", "xla_cpu_small_call", "optimization_barrier":
-        assert (trick in plain, trick in fast) == (False, True)
-    assert ("stablehlo.sine" in plain, "stablehlo.sine" in fast) == (True, False)
+    assert ("custom_vmap" in plain, "custom_vmap" in fast) == (False, True)
+    assert "jaxpg_native" not in plain + fast
 
 
-def test_the_reference_composes_with_vmap_grad_and_a_mesh_as_xla_does():
+def test_the_reference_composes_with_vmap_grad_and_a_mesh_as_the_others_do():
     def slopes(backend):
         def preference(rate, key):
             env, mesh = bandit(lambda action: 1.0 * action, limit=2), jax.make_mesh((2,), ("x",))
@@ -146,10 +147,12 @@ def test_the_reference_composes_with_vmap_grad_and_a_mesh_as_xla_does():
         members = jnp.array([0.1, 0.2]), jax.random.split(KEY)
         return jax.jit(jax.vmap(jax.value_and_grad(preference)))(*members)
 
-    assert_close(slopes("reference"), slopes("xla"))
+    expected = slopes("reference")
+    assert_close(slopes("xla"), expected)
+    assert_close(slopes("auto"), expected)
 
 
-@pytest.mark.parametrize("backend", ["reference", "xla"])
+@pytest.mark.parametrize("backend", ["reference", "xla", "auto"])
 @pytest.mark.parametrize(("inside", "expected"), [([1, 0, 1], (5.0, 2)), ([0, 0, 0], (0.0, 0))])
 def test_padding_reaches_neither_the_gradient_nor_the_extras(backend, inside, expected):
     mask = np.array([inside], bool)
@@ -164,7 +167,7 @@ def test_padding_reaches_neither_the_gradient_nor_the_extras(backend, inside, ex
 
 def test_the_meshs_devices_decide_and_not_the_default_one():
     card = SimpleNamespace(platform="gpu", device_kind="NVIDIA T4", compute_capability="7.5")
-    workload = backends.Workload(None, whole_episodes=True, on_policy=True)
+    workload = backends.Workload(None, None, 8, whole_episodes=True, on_policy=True)
     on_card, (name, reason) = backends.choose(
         "auto", SimpleNamespace(local_devices=[card]), workload
     )
@@ -179,5 +182,5 @@ def test_self_play_has_the_same_off_switch():
         algo = jaxpg.games.self_play([[2, -1, 0], [-1, 1, 3]], backend=backend)
         return jax.jit(lambda: algo.train(algo.init(KEY), 50)[1])
 
-    assert "xla_cpu_small_call" not in train("reference").lower().as_text()
+    assert "jaxpg" not in train("reference").lower().as_text()
     assert_close(train("reference")(), train("auto")())

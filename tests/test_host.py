@@ -73,6 +73,14 @@ assert settings() == before
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
 
 
+def control_groups(root, listing, files):
+    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (contents | {"proc/self/cgroup": listing}).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return root
+
+
 @pytest.mark.parametrize(
     ("listing", "files", "limits"),
     [
@@ -82,11 +90,22 @@ assert settings() == before
     ],
 )
 def test_a_containers_limit_is_found(tmp_path, listing, files, limits):
-    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (contents | {"proc/self/cgroup": listing}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert list(devices.container_limits(tmp_path)) == limits
+    assert list(devices.container_limits(control_groups(tmp_path, listing, files))) == limits
+
+
+@pytest.mark.parametrize(
+    ("listing", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, 8),
+        ("0::/a/b", {"a/cpu.max": "290000 100000", "a/b/cpu.max": "1600000 100000"}, 3),
+        ("0::/", {"cpu.max": "20000 100000"}, 1),
+        ("3:cpu,x:/", {"cpu,x/cpu.cfs_quota_us": "200", "cpu,x/cpu.cfs_period_us": "100"}, 2),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 8),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, listing, files, cores):
+    monkeypatch.setattr(devices.psutil.Process, "cpu_affinity", lambda _: range(8), raising=False)
+    assert devices.usable_cores(control_groups(tmp_path, listing, files)) == cores
 
 
 @pytest.mark.parametrize(

@@ -63,8 +63,8 @@ def test_imports_follow_the_layers():
 
 
 def test_the_maths_and_the_reference_know_no_particular_back_end():
-    users = {module for module, used in GRAPH.items() if re.search(r"\.(xla|gpu)\b", str(used))}
-    assert {x for x in users if not re.match(r"backends\.(xla|gpu)", x)} == {"backends.choice"}
+    users = {module for module, used in GRAPH.items() if re.search(r"\.(xla|cpu|gpu)\b", str(used))}
+    assert {x for x in users if not re.match(r"backends\.(xla|cpu|gpu)", x)} == {"backends.choice"}
 
 
 @pytest.mark.parametrize(

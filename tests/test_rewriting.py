@@ -3,42 +3,15 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from probes import assert_close, every_operation, small_program
 
 from jaxpg import streams
-from jaxpg.backends.lanes import program
 from jaxpg.backends.xla import rewritings
 from jaxpg.backends.xla.tuning import CPU
 
 WORDS = st.integers(0, 2**32 - 1)
-
-
-@jax.jit
-@jax.vmap
-def sine_and_cosine(angle):
-    both = program.rewritten(
-        rewritings.for_environments(CPU), lambda x: jnp.array([jnp.sin(x), jnp.cos(x)])
-    )
-    return both(angle)
-
-
-@pytest.mark.parametrize("largest", [1e-3, 1, 7, 1e3, 1e5, 1e6, 1e9, 1e15, 1e22, 1e30, 3e38])
-def test_vector_sines_agree_with_float64(largest):
-    angles = np.random.default_rng(0).uniform(-largest, largest, 50_000).astype("f4")
-    wanted = np.stack([np.sin(angles, dtype="f8"), np.cos(angles, dtype="f8")], 1)
-    found = np.asarray(sine_and_cosine(angles))
-    assert (abs(found - wanted) <= 2e-7).all()
-    assert abs(found).max() <= 1
-
-
-def test_vector_sines_replace_the_library_call_and_keep_its_special_values():
-    angles = np.float32([0, 1e-20, np.inf, np.nan])
-    assert "stablehlo.sine" not in sine_and_cosine.lower(angles).as_text()
-    wanted = np.float32([[0, 1], [1e-20, 1], [np.nan, np.nan], [np.nan, np.nan]])
-    np.testing.assert_array_equal(sine_and_cosine(angles), wanted)
 
 
 def bits(seed, stream):

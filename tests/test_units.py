@@ -59,7 +59,8 @@ def test_the_closed_form_in_a_box_equals_autodiff():
 
 @pytest.mark.parametrize("name", ["reinforce", "ppo"])
 def test_pixels_are_learned_from(name):
-    algo = getattr(jaxpg, name)(pictures(), **{"rollout_steps": 4} if name == "ppo" else {})
+    options = {"rollout_steps": 4, "learning_rate": 3e-4} if name == "ppo" else {}
+    algo = getattr(jaxpg, name)(pictures(), **options)
     assert algo.evaluate(algo.train(algo.init(KEY), 100)[0], KEY).mean() > 0.9
 
 

@@ -83,7 +83,7 @@ def _fused(
 def choose(
     requested: str, mesh: Mesh | None = None, workload: Workload | None = None
 ) -> tuple[Backend, Choice]:
-    """The back end for the mesh's devices, or else the default one. A named one serves, or raises."""
+    """For the mesh's devices, or else the default one. A named back end serves, or raises."""
     requested, device = checks.choice("backend", requested, BACKENDS), devices.target(mesh)
     if requested == "reference":
         return reference.BACKEND, Choice("reference", _ASKED)

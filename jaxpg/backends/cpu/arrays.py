@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpg.backends.cpu.code import BYTE, Code, Pointer, Scope, UnsupportedError
-from jaxpg.backends.cpu.vectors import BOOL, FLOAT, INT, KEY, Index, Vector, where
+from jaxpg.backends.cpu.code import Code, Pointer, Scope, UnsupportedError
+from jaxpg.backends.cpu.vectors import BOOL, BYTE, FLOAT, INT, KEY, Index, Vector, where
 
 FEW = 8  # loops over this many entries are unrolled
 _MOST_REDONE = 2  # instructions per entry; a dearer array is stored if it is read twice
@@ -74,10 +74,11 @@ class Array:
     ) -> None:
         self.code, self._recipe = code, recipe
         self.shape: Shape = tuple(like.shape)
-        self.dtype = like.dtype if isinstance(like, Like | Array) else dtype_in_code(like.dtype)
+        is_own = isinstance(like, Like | Array)
+        self.dtype: np.dtype = like.dtype if is_own else dtype_in_code(like.dtype)
         self.size = math.prod(self.shape)
         self.scope = innermost(*sources) if sources else code.top
-        self.varies = any(x.varies for x in sources)
+        self.varies: bool = any(x.varies for x in sources)
         self.cost: int = cost + sum(x.cost for x in sources)
         self.chain: int = 1 + max((x.chain for x in sources), default=0)
         self.factors: tuple[Array, Array] | None = None  # if it is their outer product
@@ -169,7 +170,9 @@ class Stored(Array):
 
     def _address(self, flat: Index) -> Pointer:
         address = self.memory.at(flat, self.lanes)
-        return address.at(self.code.lane_numbers()) if address.lanes > 1 and self.varies else address
+        return (
+            address.at(self.code.lane_numbers()) if address.lanes > 1 and self.varies else address
+        )
 
     def read(self, flat: Index) -> Vector:
         """As it is now. Indexing may give what it was when it was first read in this scope."""
@@ -220,13 +223,15 @@ def constant(code: Code, values: np.ndarray) -> Array:
 def overwrite(targets: Sequence[Stored], values: Sequence[Array]) -> None:
     """All at once: the values may be recipes that read the targets."""
 
-    def apart(x: Array) -> Any:
+    def apart(target: Stored, x: Array) -> Any:
+        if isinstance(x, Stored) and x.memory is target.memory:
+            return []  # it has not changed
         if x.size <= FEW:
             return [x[place] for place in np.ndindex(x.shape)]
-        is_a_target = any(x.stored().memory is target.memory for target in targets)
+        is_a_target = any(x.stored().memory is other.memory for other in targets)
         return x.copied(x.varies) if is_a_target else x.stored()
 
-    fixed = list(map(apart, values))
+    fixed = list(map(apart, targets, values))
     for target, value in zip(targets, fixed, strict=True):
         if isinstance(value, Array):
             target.assign(value)

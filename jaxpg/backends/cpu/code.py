@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from jaxpg.backends.cpu.machine import Machine
-from jaxpg.backends.cpu.vectors import BOOL, INT, LONG, Index, Vector, literal, type_name
+from jaxpg.backends.cpu.vectors import BOOL, BYTE, INT, LONG, Index, Vector, literal, type_name
 
-BYTE = np.dtype("uint8")
 CACHE_LINE = 64
-# These bound the time to compile, what can spill to the stack, and each thread's memory.
-_MOST_INSTRUCTIONS = 40_000
-_MOST_SCRATCH_BYTES = 2**24
+_MOST_INSTRUCTIONS = 40_000  # which bounds the time to compile
+_MOST_SCRATCH_BYTES = 2**24  # for each thread
+_MOST_VECTOR_BYTES = 3 * 2**20  # of all its values together, which bounds what spills to the stack
 
 
 class UnsupportedError(Exception):
@@ -71,7 +70,9 @@ class Pointer:
         return self.code.do(text, self.dtype, lanes)
 
     def store(self, value: Any) -> None:
-        value = value if isinstance(value, Vector | Pointer) else self.code.constant(value, self.dtype)
+        value = (
+            value if isinstance(value, Vector | Pointer) else self.code.constant(value, self.dtype)
+        )
         if self.lanes > 1:
             operands = value.widened(self.lanes), self, self.code.constant(1), self._every_lane()
             self.code.intrinsic("masked.scatter", None, 1, *operands)
@@ -104,7 +105,9 @@ class Variable:
 
     def set(self, value: Any) -> None:
         like = self._like
-        self._code.line(f"store {like.like(value).astype(like.dtype).widened(like.lanes)}, {self._place}")
+        self._code.line(
+            f"store {like.like(value).astype(like.dtype).widened(like.lanes)}, {self._place}"
+        )
 
 
 class Code:
@@ -113,7 +116,7 @@ class Code:
     def __init__(self, machine: Machine, lanes: int = 1) -> None:
         self.machine, self.lanes = machine, lanes
         self.scope = self.top = Scope()
-        self.scratch_bytes = 0
+        self.scratch_bytes = self._vector_bytes = 0
         self.work = 0  # about how many instructions one call runs
         self.declarations: dict[str, str] = {}
         self._names, self._stack = itertools.count(), list[str]()
@@ -127,6 +130,9 @@ class Code:
 
     def do(self, text: str, dtype: np.dtype, lanes: int = 1) -> Vector:
         self.line(f"{(name := self._name())} = {text}")
+        self._vector_bytes += lanes * dtype.itemsize
+        if self._vector_bytes > _MOST_VECTOR_BYTES:
+            raise UnsupportedError("a program too long for a kernel")
         return Vector(self, name, dtype, lanes)
 
     def compute(self, text: str, dtype: np.dtype, lanes: int = 1) -> Vector:
@@ -135,7 +141,9 @@ class Code:
             found = self.scope.known[key] = self.do(text, dtype, lanes)
         return found
 
-    def call(self, function: str, dtype: Any, lanes: int, *operands: Any, pure: bool = False) -> Any:
+    def call(
+        self, function: str, dtype: Any, lanes: int, *operands: Any, pure: bool = False
+    ) -> Any:
         """A function by its name, or a register that holds one. No `dtype` means no result."""
         result = "void" if dtype is None else type_name(dtype, lanes)
         if function.startswith("@"):

@@ -101,8 +101,14 @@ def _intrinsic(name: str) -> Callable[[Vector], Vector]:
 
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
-    **{name: getattr(operator, name) for name in "abs add eq ge gt le lt mul ne neg sub xor".split()},
-    **{name: getattr(elementary, name) for name in "cos erf_inv exp expm1 log log1p".split()},
+    **{
+        name: getattr(operator, name)
+        for name in ["abs", "add", "eq", "ge", "gt", "le", "lt", "mul", "ne", "neg", "sub", "xor"]
+    },
+    **{
+        name: getattr(elementary, name)
+        for name in ["cos", "erf_inv", "exp", "expm1", "log", "log1p"]
+    },
     **{name: getattr(elementary, name) for name in ("logistic", "sin", "tanh")},
     **{name: _intrinsic(name) for name in ("ceil", "floor", "sqrt")},
     **{name: functools.partial(_library, name) for name in _FROM_THE_LIBRARY.split()},
@@ -137,6 +143,30 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
 PARAMETERS = "new_dtype", "rounding_method", "y"
 # Those that take one instruction or so, and are cheaper to do again than to store.
 CHEAP = frozenset(
-    "abs add add_any and bitcast_convert_type convert_element_type eq ge gt le lt max min mul ne "
-    "neg not one_minus_square or select_n square stop_gradient sub xor".split()
+    [
+        "abs",
+        "add",
+        "add_any",
+        "and",
+        "bitcast_convert_type",
+        "convert_element_type",
+        "eq",
+        "ge",
+        "gt",
+        "le",
+        "lt",
+        "max",
+        "min",
+        "mul",
+        "ne",
+        "neg",
+        "not",
+        "one_minus_square",
+        "or",
+        "select_n",
+        "square",
+        "stop_gradient",
+        "sub",
+        "xor",
+    ]
 )

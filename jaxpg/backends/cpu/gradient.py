@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from jaxpg.backends.cpu.kernel import Traced, without_axes
 from jaxpg.backends.cpu.machine import Machine
-from jaxpg.backends.cpu.samples import summed
+from jaxpg.backends.cpu.samples import one_sample, summed
+from jaxpg.backends.cpu.traced import trace
 from jaxpg.backends.interface import Mask, ModelObjective, Objective
 from jaxpg.backends.lanes.program import differentiable_as
 from jaxpg.backends.xla import gradient as on_xla
@@ -38,7 +38,7 @@ def summed_gradient(
 ) -> tuple[PyTree, PyTree]:
     if on_xla.has_closed_form(objective, params):
         return _in_closed_form(machine, objective, params, samples, mask)
-    traced = Traced(objective, params, without_axes(samples, 2))
+    traced, shared = trace(objective, params, one_sample(samples, mask)[0])
 
     def natively(shared: list[Array], params: PyTree, *batch: Any) -> tuple[PyTree, PyTree]:
         def masked(params: PyTree, sample: PyTree, counts: Array) -> tuple[Array, PyTree]:
@@ -51,4 +51,4 @@ def summed_gradient(
     def in_tiles(shared: list[Array], *others: Any) -> tuple[PyTree, PyTree]:
         return on_xla.summed_gradient(CPU, partial(traced.in_jax, shared), *others)
 
-    return differentiable_as(in_tiles, natively)(traced.shared, params, samples, mask)
+    return differentiable_as(in_tiles, natively)(shared, params, samples, mask)

@@ -8,7 +8,16 @@ from typing import Any
 from jax import lax
 
 from jaxpg.backends.cpu import elementwise
-from jaxpg.backends.cpu.arrays import Array, Like, Place, Shape, Stored, flat_index, innermost, places
+from jaxpg.backends.cpu.arrays import (
+    Array,
+    Like,
+    Place,
+    Shape,
+    Stored,
+    flat_index,
+    innermost,
+    places,
+)
 from jaxpg.backends.cpu.layouts import reshaped
 from jaxpg.backends.cpu.vectors import INT, UINT, Index, Vector, clip, minimum, where
 
@@ -77,7 +86,13 @@ class _Windows:
 
 
 def _gather(
-    x: Array, indices: Array, *, dimension_numbers: Any, slice_sizes: Shape, mode: Any, **others: Any
+    x: Array,
+    indices: Array,
+    *,
+    dimension_numbers: Any,
+    slice_sizes: Shape,
+    mode: Any,
+    **others: Any,
 ) -> Array:
     windows, shape = _Windows(x, indices, dimension_numbers), list(indices.shape[:-1])
     for axis, other in zip(windows.axes, windows.offset_axes, strict=True):

@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxpg.backends.cpu.arrays import FEW, Array, Like, Place, Shape, Stored, flat_index, innermost, places
+from jaxpg.backends.cpu.arrays import (
+    FEW,
+    Array,
+    Like,
+    Place,
+    Shape,
+    Stored,
+    flat_index,
+    innermost,
+    places,
+)
 from jaxpg.backends.cpu.vectors import Index, Vector, clip, where
 
 

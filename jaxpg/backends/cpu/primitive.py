@@ -1,8 +1,9 @@
 """A compiled kernel as an operation of JAX's, with its rules for `vmap` and for derivatives."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,12 @@ from jaxpg.backends.cpu import compiler
 from jaxpg.backends.lanes.program import differentiable_as
 
 
-class Compiled(NamedTuple):
+@dataclass(frozen=True)
+class Compiled:
     name: str
     results: tuple[jax.ShapeDtypeStruct, ...]
     work: int  # about how many instructions it runs
-    plain: Callable[..., list[Any]]  # the same function in ordinary JAX
+    plain: Callable[..., list[Any]] = field(compare=False)  # the same function in ordinary JAX
 
     def __repr__(self) -> str:
         return self.name

@@ -56,7 +56,9 @@ def add_product(total: Vector | None, a: Vector, b: Vector) -> Vector:
     return fma(a, b, total) if in_lanes else total.add_in_any_order(a * b)
 
 
-def dot(a: Array, b: Array, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any) -> Array:
+def dot(
+    a: Array, b: Array, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any
+) -> Array:
     code, (summed, batch) = a.code, dimension_numbers
     if {a.dtype, b.dtype, preferred_element_type or a.dtype} != {a.dtype} or a.dtype.kind == "b":
         raise UnsupportedError(f"a product of {a.dtype} and {b.dtype}")

@@ -14,9 +14,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from jaxpg.backends.cpu import arrays, sums
-from jaxpg.backends.cpu.kernel import Kernel, Traced, with_axes, without_axes
+from jaxpg.backends.cpu.code import UnsupportedError
+from jaxpg.backends.cpu.kernel import Kernel
 from jaxpg.backends.cpu.machine import Machine
 from jaxpg.backends.cpu.tiles import tiles_in_mask
+from jaxpg.backends.cpu.traced import trace, with_axes, without_axes
 from jaxpg.backends.interface import Mask
 from jaxpg.backends.xla import tiles as on_xla
 from jaxpg.backends.xla.tuning import CPU
@@ -24,32 +26,35 @@ from jaxpg.backends.xla.tuning import CPU
 _MOST_SHARDS = 256
 
 
-def _batch_shape(samples: PyTree) -> tuple[int, ...]:
-    return jax.tree.leaves(samples)[0].shape[:2]
+def one_sample(samples: PyTree, mask: Mask | None) -> tuple[PyTree, tuple[int, ...]]:
+    """Its shapes, and the batch's."""
+    batch = jnp.shape(jax.tree.leaves(samples)[0])[:2]
+    if len(batch) < 2 or not math.prod(batch) or (mask is not None and mask.shape != batch):
+        raise UnsupportedError(f"a batch of {batch}, which is empty or does not match its mask")
+    return without_axes(samples, *batch), batch
 
 
-def _plan(machine: Machine, samples: PyTree) -> tuple[int, int, int]:
-    """The numbers of samples, lanes and shards. More shards keep more cores busy, at a cost each."""
-    count = math.prod(_batch_shape(samples))
+def _lanes_and_shards(machine: Machine, count: int) -> tuple[int, int]:
     widths = [machine.register_lanes * n for n in (1, 2, 4) if n <= machine.widest_tile]
     # Each tile costs about as much as three more samples would.
     lanes = min(widths, key=lambda width: -(-count // width) * (width + 3))
+    # More shards keep more cores busy, but each has sums to clear and to add.
     shards = 2 ** int(math.log2(max(count / 32, 1)) / 2)
-    return count, lanes, min(shards, _MOST_SHARDS)
+    return lanes, min(shards, _MOST_SHARDS)
 
 
 def mapped(
     machine: Machine, function: Callable[[PyTree], Array], samples: PyTree, mask: Mask | None
 ) -> Array:
     """`function(sample)` at each step, and zero outside `mask`."""
-    one, (count, lanes, shards) = without_axes(samples, 2), _plan(machine, samples)
-    traced = Traced(function, one)
-    result = with_axes(traced.result, *_batch_shape(samples))
-    kernel = Kernel(machine, lanes, (traced.shared, samples, mask), result)
-    code, (shared, columns, flags) = kernel.work, kernel.operands()
-    shared, results = kernel.in_memory(shared, traced.shared), kernel.results(code)
+    one, batch = one_sample(samples, mask)
+    traced, shared = trace(function, one)
+    lanes, shards = _lanes_and_shards(machine, count := math.prod(batch))
+    kernel = Kernel(machine, lanes, (shared, samples, mask), with_axes(traced.result, *batch))
+    code, (pointers, columns, flags) = kernel.work, kernel.operands()
+    constants, results = kernel.in_memory(pointers, shared), kernel.results(code)
     for tile in tiles_in_mask(code, flags, count, kernel.shard, shards):
-        values = traced.in_code(code, shared, jax.tree.map(tile.load, columns, one))
+        values = traced.in_code(code, constants, jax.tree.map(tile.load, columns, one))
         jax.tree.map(tile.store, results, values)
 
     def plain(shared: list[Array], samples: PyTree, mask: Mask | None) -> Array:
@@ -63,21 +68,25 @@ def mapped(
 
 
 def summed(
-    machine: Machine, function: Callable[[PyTree, Array], PyTree], samples: PyTree, mask: Mask | None
+    machine: Machine,
+    function: Callable[[PyTree, Array], PyTree],
+    samples: PyTree,
+    mask: Mask | None,
 ) -> PyTree:
-    """The sum of `function(sample, counts)` inside `mask`. It must give zeros unless it `counts`."""
-    one, (count, lanes, shards) = without_axes(samples, 2), _plan(machine, samples)
-    traced = Traced(function, one, jax.ShapeDtypeStruct((), bool))
-    kernel = Kernel(machine, lanes, (traced.shared, samples, mask), traced.result)
-    code, (shared, columns, flags) = kernel.work, kernel.operands()
-    shared = kernel.in_memory(shared, traced.shared)
+    """The sum of `function(sample, counts)` inside `mask`. Unless it `counts`, that is zero."""
+    one, batch = one_sample(samples, mask)
+    traced, shared = trace(function, one, jax.ShapeDtypeStruct((), bool))
+    lanes, shards = _lanes_and_shards(machine, count := math.prod(batch))
+    kernel = Kernel(machine, lanes, (shared, samples, mask), traced.result)
+    code, (pointers, columns, flags) = kernel.work, kernel.operands()
+    constants = kernel.in_memory(pointers, shared)
     for tile in tiles_in_mask(code, flags, count, kernel.shard, shards):
         sample = jax.tree.map(tile.load, columns, one)
-        terms = traced.in_code(code, shared, sample, arrays.scalar(code.lane_numbers() < tile.count))
-        totals = sums.added_up(code, jax.tree.leaves(terms))
+        counts = arrays.scalar(code.lane_numbers() < tile.count)
+        terms = jax.tree.leaves(traced.in_code(code, constants, sample, counts))
+        totals = sums.added_up(code, terms)
     results = jax.tree.leaves(kernel.results(kernel.finish))
-    sizes = [x.size for x in jax.tree.leaves(terms)]
-    shard_bytes = sums.over_shards(totals, shards, kernel.finish, results, sizes)
+    shard_bytes = sums.over_shards(terms, totals, shards, kernel.finish, results)
 
     def plain(shared: list[Array], samples: PyTree, mask: Mask | None) -> PyTree:
         def of_tile(*tile: Any) -> PyTree:

@@ -16,8 +16,9 @@ from jaxtyping import Array, PyTree
 from jaxpg.backends.cpu import arrays, layouts
 from jaxpg.backends.cpu.arrays import Stored
 from jaxpg.backends.cpu.code import UnsupportedError
-from jaxpg.backends.cpu.kernel import Kernel, Traced, with_axes, without_axes
+from jaxpg.backends.cpu.kernel import Kernel
 from jaxpg.backends.cpu.machine import Machine
+from jaxpg.backends.cpu.traced import Traced, check_carry, trace, with_axes, without_axes
 from jaxpg.backends.lanes.program import Program
 
 
@@ -27,44 +28,41 @@ def _chains(program: Program, changing: list[int], outputs: list[int]) -> list[l
     for carried in changing:
         reached = program.downstream([program.inputs[carried]])
         group = {carried, *(number for number in outputs if program.outputs[number] in reached)}
-        groups = [x for x in groups if not x & group] + [group.union(*(x for x in groups if x & group))]
-
-    def is_large(group: set[int]) -> bool:
-        needed = program.needed(program.outputs[number] for number in group)
-        return any(x.operation.name == "custom_jvp_call" for x in needed)
-
-    large = [sorted(group) for group in groups if is_large(group)][1:]
-    return [sorted(set(outputs).difference(*large)), *large]
+        touching = [other for other in groups if other & group]
+        groups = [other for other in groups if other not in touching] + [group.union(*touching)]
+    return [sorted(set(outputs).difference(*groups[1:])), *map(sorted, groups[1:])]
 
 
-def _natively(machine: Machine, traced: Traced, state: PyTree, inputs: PyTree, length: int) -> Any:
-    program, first = traced.program, jax.tree.leaves(state)
-    likes = jax.tree.leaves(traced.result)
+def _natively(machine: Machine, traced: Traced, operands: tuple[Any, ...], length: int) -> Any:
+    """The operands are what `traced` shares, the leaves of the first state, and the inputs."""
+    program, first, likes = traced.program, operands[1], jax.tree.leaves(traced.result)
     changing = [i for i in range(len(first)) if program.outputs[i] != program.inputs[i]]
     stacked = list(range(len(first), len(likes)))
     results = {i: likes[i] for i in changing} | {i: with_axes(likes[i], length) for i in stacked}
-    operands = traced.shared, first, inputs
     kernel = Kernel(machine, 1, operands, results)
     code, chains = kernel.work, _chains(program, changing, changing + stacked)
     shared, starts, series = kernel.in_memory(kernel.operands(), operands)
     pointers = kernel.results(code)
 
-    for number, chain in enumerate(chains):
-        with code.when(kernel.shard == number):
+    def write(number: int, value: arrays.Array, time: Any = 0) -> None:
+        Stored(code, value, False, pointers[number].at(time, value.size)).assign(value)
+
+    for shard, chain in enumerate(chains):
+        with code.when(kernel.shard == shard):
             carry = {i: starts[i].copied(varies=False) for i in chain if i in changing}
             for time in code.range(length):
                 now = [carry[i].view() if i in carry else x for i, x in enumerate(starts)]
                 rows = jax.tree.map(partial(layouts.row, index=time), series)
-                later = dict(zip(chain, traced.part_in_code(code, chain, shared, now, rows), strict=True))
-                for i in set(chain) & set(stacked):
-                    Stored(code, likes[i], False, pointers[i].at(time, likes[i].size)).assign(later[i])
-                arrays.overwrite(list(carry.values()), [later[i] for i in carry])
-            for i, last in carry.items():
-                Stored(code, likes[i], False, pointers[i]).assign(last.view())
+                later = traced.part(chain).in_code(code, shared, now, rows)
+                for number, value in list(zip(chain, later, strict=True))[len(carry) :]:
+                    write(number, value, time)
+                arrays.overwrite(list(carry.values()), later[: len(carry)])
+            for number, last in carry.items():
+                write(number, last.view())
 
     def plain(shared: list[Array], first: list[Array], inputs: PyTree) -> dict[int, Array]:
-        whole = jax.tree.unflatten(jax.tree.structure(state), first)
-        leaves = jax.tree.leaves(lax.scan(partial(traced.in_jax, shared), whole, inputs, length))
+        state = jax.tree.unflatten(jax.tree.structure(traced.result[0]), first)
+        leaves = jax.tree.leaves(lax.scan(partial(traced.in_jax, shared), state, inputs, length))
         return {i: leaves[i] for i in results}
 
     found = dict(enumerate(first)) | kernel.run(plain, len(chains))
@@ -74,8 +72,9 @@ def _natively(machine: Machine, traced: Traced, state: PyTree, inputs: PyTree, l
 def scan(
     machine: Machine, step: Callable[[Any, Any], Any], state: PyTree, inputs: PyTree, length: int
 ) -> tuple[PyTree, PyTree]:
-    traced = Traced(step, without_axes(state, 0), without_axes(inputs, 1))
+    traced, shared = trace(step, like := without_axes(state), without_axes(inputs, length))
+    check_carry(like, traced.result[0])
     try:
-        return _natively(machine, traced, state, inputs, length)
+        return _natively(machine, traced, (shared, jax.tree.leaves(state), inputs), length)
     except UnsupportedError:  # what was traced still serves, with any kernels inside it
-        return lax.scan(partial(traced.in_jax, traced.shared), state, inputs, length)
+        return lax.scan(partial(traced.in_jax, shared), state, inputs, length)

@@ -33,12 +33,20 @@ def _discounted_sums(machine: Machine, terms: Array, discount: Array) -> Array:
         total = reference.accumulate(later, now[0], discount if now[1] is None else now[1])
         return total, total, True
 
-    loop, inputs = Loop(jnp.zeros_like, step, lambda _: None), (terms, discount if discount.ndim else None)
+    loop, inputs = (
+        Loop(jnp.zeros_like, step, lambda _: None),
+        (terms, discount if discount.ndim else None),
+    )
     return stepped(machine, loop, terms[0], len(terms), inputs, reverse=True)[1]
 
 
 def _map_steps(
-    machine: Machine, function: Any, batch: PyTree, mask: Mask | None = None, *, sparse: bool = False
+    machine: Machine,
+    function: Any,
+    batch: PyTree,
+    mask: Mask | None = None,
+    *,
+    sparse: bool = False,
 ) -> Array:
     return samples.mapped(machine, function, batch, mask)
 
@@ -98,7 +106,9 @@ def unsupported_reasons(machine: Machine, workload: Workload) -> dict[str, str |
         seen = jax.tree.map(lambda x: x[None], positions.observation)
         for name, (model, params) in workload.make_networks().items():
             objective = partial(outputs, model)
-            attempt(f"the {name}'s gradient", gradient.summed_gradient, objective, params, seen, None)
+            attempt(
+                f"the {name}'s gradient", gradient.summed_gradient, objective, params, seen, None
+            )
 
     with compiler.dry_run():
         jax.eval_shape(try_them, jax.ShapeDtypeStruct((workload.num_envs, 2), jnp.uint32))

@@ -9,9 +9,10 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxpg.backends.cpu import arrays
-from jaxpg.backends.cpu.kernel import Kernel, Traced, with_axes, without_axes
+from jaxpg.backends.cpu.kernel import Kernel
 from jaxpg.backends.cpu.machine import Machine
 from jaxpg.backends.cpu.tiles import Tile
+from jaxpg.backends.cpu.traced import check_carry, trace, with_axes, without_axes
 from jaxpg.backends.cpu.vectors import INT, Index
 
 _TYPICAL_STEPS = 100
@@ -31,7 +32,11 @@ class Loop(NamedTuple):
 def _lanes(machine: Machine, count: int) -> int:
     """Two registers hide each other's latency, but a small batch is better split in two."""
     register = machine.register_lanes
-    return 2 * register if count > 2 * register else min(register, max(1 << (count - 1).bit_length(), 4))
+    return (
+        2 * register
+        if count > 2 * register
+        else min(register, max(1 << (count - 1).bit_length(), 4))
+    )
 
 
 def stepped(
@@ -50,11 +55,13 @@ def stepped(
     `constant`.
     """
     count = len(jax.tree.leaves(first)[0])
-    one, one_input = without_axes(first, 1), without_axes(inputs, 2)
-    begin = Traced(loop.start, one)
-    advance = Traced(loop.step, begin.result, jax.ShapeDtypeStruct((), jnp.int32), one_input)
-    end, record = Traced(loop.finish, begin.result), advance.result[1]
-    closed_over = [x.shared for x in (begin, advance, end)]
+    one, one_input = without_axes(first, count), without_axes(inputs, steps or 0, count)
+    begin, for_begin = trace(loop.start, one)
+    time = jax.ShapeDtypeStruct((), jnp.int32)
+    advance, for_advance = trace(loop.step, begin.result, time, one_input)
+    end, for_end = trace(loop.finish, begin.result)
+    check_carry(begin.result, advance.result[0])
+    record, closed_over = advance.result[1], [for_begin, for_advance, for_end]
     operands = closed_over, first, inputs
     results = with_axes(end.result, count), with_axes(record, steps or 0, count)
     lanes = _lanes(machine, count)

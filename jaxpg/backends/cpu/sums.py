@@ -11,16 +11,17 @@ from jaxpg.backends.cpu.products import add_product, blocks, nonzero_blocks
 from jaxpg.backends.cpu.tiles import transposed
 from jaxpg.backends.cpu.vectors import FLOAT, Index, Vector, fma, minimum, where
 
-_MOST_SUMS_BY_LANE = 2**15
+# Entries, in a layer's gradient and in any other. A table's is mostly zeros, which XLA skips.
+_MOST_IN_A_LAYER, _MOST_IN_A_TABLE = 2**15, 2**11
 
 
 class _ByLane:
     """Each entry has a register's worth of sums, which are only added up at the end."""
 
     def __init__(self, x: Array) -> None:
-        if x.size > _MOST_SUMS_BY_LANE:
+        if x.size > (_MOST_IN_A_TABLE if len(x.shape) > 1 and not x.factors else _MOST_IN_A_LAYER):
             raise UnsupportedError(f"a gradient of shape {x.shape} for every sample")
-        self.x, self._side = x, x.code.machine.register_lanes
+        self._x, self._side = x, x.code.machine.register_lanes
         self._sums = _zeros(x, x.size * self._side)
         # Sums lie in the order in which they are visited: for a product, the longer side first.
         self._is_turned = x.factors is not None and x.shape[0] < x.shape[1]
@@ -31,7 +32,7 @@ class _ByLane:
 
     def add(self, index: Index) -> None:
         """The entries at one index below `length`."""
-        x = self.x
+        x = self._x
         if x.factors:
             long, short = x.factors[:: -1 if self._is_turned else 1]
             self._add_products(long[index,], short, self._sums.at(index, short.size * self._side))
@@ -54,7 +55,7 @@ class _ByLane:
             address.store(total)
 
     def write(self, result: Pointer) -> None:
-        code, side, size, shape = self.x.code, self._side, self.x.size, self.x.shape
+        code, side, size, shape = self._x.code, self._side, self._x.size, self._x.shape
         width = min(side, size)
         for block in code.range(-(-size // width)):
             start = minimum(block * width, size - width)
@@ -82,19 +83,23 @@ class _AsProduct:
     def __init__(self, x: Array) -> None:
         assert x.factors is not None
         code, side = x.code, x.code.machine.register_lanes
-        self.x, self._side, self._groups = x, side, -(-x.shape[1] // side)
+        self._x, self._side, self._groups = x, side, -(-x.shape[1] // side)
         self._sums = _zeros(x, (x.shape[0] + 1) * self._groups * side)
         left, right = x.factors[0].stored(), self._by_sample(x.factors[1])
         width = min(self._groups, code.machine.accumulators // 4)
         for groups in blocks(code, self._groups, width):
             for rows in nonzero_blocks(x.factors[0], code.machine.accumulators // len(groups)):
                 block = list(itertools.product(rows, groups))
-                addresses = [self._sums.at(row * self._groups + group, side) for row, group in block]
+                addresses = [
+                    self._sums.at(row * self._groups + group, side) for row, group in block
+                ]
                 totals = [code.variable(address.load(side)) for address in addresses]
                 for lane in code.range(code.lanes):
                     factors = [left.memory.at(row, code.lanes).at(lane).load() for row in rows]
                     others = [right.at(lane * self._groups + g, side).load(side) for g in groups]
-                    for total, (a, b) in zip(totals, itertools.product(factors, others), strict=True):
+                    for total, (a, b) in zip(
+                        totals, itertools.product(factors, others), strict=True
+                    ):
                         total.set(fma(a, b, total.get()))
                 for address, total in zip(addresses, totals, strict=True):
                     address.store(total.get())
@@ -113,7 +118,7 @@ class _AsProduct:
         return result
 
     def write(self, result: Pointer) -> None:
-        code, side, (rows, columns) = self.x.code, self._side, self.x.shape
+        code, side, (rows, columns) = self._x.code, self._side, self._x.shape
         width = min(side, columns)
         for row in code.range(rows):
             for group in code.range(self._groups, 4):
@@ -151,16 +156,17 @@ def added_up(code: Code, terms: Sequence[Array]) -> list[Any]:
 
 
 def over_shards(
-    totals: Sequence[Any], shards: int, finish: Code, results: Sequence[Pointer], sizes: Sequence[int]
+    terms: Sequence[Array], totals: Sequence[Any], shards: int, finish: Code, results: list[Pointer]
 ) -> int:
     """Each shard writes its totals, and `finish` adds them in order. Gives the bytes of a shard."""
-    lines = (-(-total.x.size * total.x.dtype.itemsize // CACHE_LINE) if total else 0 for total in totals)
+    lines = (-(-x.size * x.dtype.itemsize // CACHE_LINE) * x.varies for x in terms)
     *starts, shard_bytes = itertools.accumulate((CACHE_LINE * n for n in lines), initial=0)
-    for total, start, result, size in zip(totals, starts, results, sizes, strict=True):
+    for x, total, start, result in zip(terms, totals, starts, results, strict=True):
+        size = x.size
         if total is None:
             result.clear(size)
             continue
-        total.write(Pointer(total.x.code, "%sums").at(start).to(result.dtype))
+        total.write(Pointer(x.code, "%sums").at(start).to(result.dtype))
         width = min(4 * finish.machine.register_lanes, size)
         for block in finish.range(-(-size // width)):
             place = minimum(block * width, size - width)

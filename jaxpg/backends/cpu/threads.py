@@ -5,6 +5,7 @@ tasks that a helper has begun, so it finishes even if none ever comes. Waking a 
 as a small kernel, so a helper watches the board for a moment before it goes back to the pool.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from jaxpg.backends.cpu.code import CACHE_LINE, Code, Pointer
@@ -82,25 +83,40 @@ def _take_tasks(code: Code, job: _Record, scratch: Pointer) -> None:
             job["error"] = error
 
 
+def _visit(code: Code, job: _Record, only_nested: bool) -> None:
+    """While a job has a visitor it stays posted, and its caller waits."""
+    counts = _counts(code)
+    job.change("add", "visitors", 1)
+    with code.when(job["unclaimed"] > 0):
+        is_wanted = Frame(job.follow("frame")).is_nested() | (not only_nested)
+        with code.when(is_wanted):
+            scratch = _allocated(code, _Record(job.follow("kernel"), DESCRIPTION)["scratch_bytes"])
+            with code.when(scratch.address() != 0):
+                counts.change("add", "working", 1)
+                _take_tasks(code, job, scratch)
+                counts.change("sub", "working", 1)
+                code.call("@free", None, 1, scratch)
+    job.change("sub", "visitors", 1)
+
+
+def _open_jobs(code: Code) -> Iterator[_Record]:
+    """For a `for` statement over those that have tasks left, while there is a core to spare."""
+    counts = _counts(code)
+    for number in code.range(_NOTICES):
+        job = _notice(code, number)
+        with code.when((job["unclaimed"] > 0) & (counts["working"] < counts["most_threads"])):
+            yield job
+
+
 def _help(code: Code) -> None:
-    counts, since = _counts(code), code.variable(_nanoseconds(code))
+    since = code.variable(_nanoseconds(code))
     with code.loop() as leave_unless:
-        for number in code.range(_NOTICES):
-            job = _notice(code, number)
-            with code.when((job["unclaimed"] > 0) & (counts["working"] < counts["most_threads"])):
-                job.change("add", "visitors", 1)
-                with code.when(job["unclaimed"] > 0):  # so it is still posted, and now stays so
-                    scratch = _allocated(code, _Record(job.follow("kernel"), DESCRIPTION)["scratch_bytes"])
-                    with code.when(scratch.address() != 0):
-                        counts.change("add", "working", 1)
-                        _take_tasks(code, job, scratch)
-                        counts.change("sub", "working", 1)
-                        code.call("@free", None, 1, scratch)
-                job.change("sub", "visitors", 1)
-                since.set(_nanoseconds(code))
+        for job in _open_jobs(code):
+            _visit(code, job, only_nested=False)
+            since.set(_nanoseconds(code))
         leave_unless(_nanoseconds(code) - since.get() < _WATCH_NANOSECONDS)
         code.call("@sched_yield", INT, 1)
-    counts.change("sub", "helpers", 1)
+    _counts(code).change("sub", "helpers", 1)
 
 
 def _call_helpers(code: Code, frame: Frame, wanted: Vector) -> None:
@@ -116,10 +132,14 @@ def _call_helpers(code: Code, frame: Frame, wanted: Vector) -> None:
         leave_unless(is_called.get())
 
 
-def _wait_for_visitors(code: Code, job: _Record) -> None:
+def _wait_for_visitors(code: Code, job: _Record, is_outermost: Vector) -> None:
+    """Their tasks may call other kernels. The outermost caller helps with those meanwhile."""
     spins = code.variable(0)
     with code.loop() as leave_unless:
-        leave_unless(job.change("add", "visitors", 0) > 0)
+        leave_unless(job["visitors"] > 0)
+        with code.when(is_outermost):
+            for other in _open_jobs(code):
+                _visit(code, other, only_nested=True)
         spins.set(spins.get() + 1)
         with code.when(spins.get() > _SPINS_BEFORE_YIELDING):
             code.call("@sched_yield", INT, 1)
@@ -151,7 +171,7 @@ def _do_job(code: Code, frame: Frame, kernel: _Record, scratch: Pointer, sums: P
         _call_helpers(code, frame, threads - 1)
     _take_tasks(code, job, scratch)
     counts.change("sub", "working", uncounted)
-    _wait_for_visitors(code, job)
+    _wait_for_visitors(code, job, uncounted > 0)
     error, job["is_taken"] = job["error"], 0
     for member in code.range(frame.members()):
         own = sums.at(member * kernel["shards"] * kernel["shard_bytes"])
@@ -176,14 +196,14 @@ def _run(code: Code) -> Vector:
     return error.get()
 
 
-def source(machine: Machine, most_threads: int) -> str:
+def source(machine: Machine, threads: int) -> str:
     """The module that defines `RUN`, a function of XLA's call frame and a kernel's description."""
     helping, running, message = Code(machine), Code(machine), "no memory for a jaxpg kernel"
     _help(helping)
     error = _run(running)
     return "\n".join([
         f"@board = internal global [{_NOTICES * _LINE} x i64] zeroinitializer, align {CACHE_LINE}",
-        f"@counts = internal global [3 x i64] [i64 0, i64 0, i64 {most_threads}], align {CACHE_LINE}",
+        f"@counts = internal global [3 x i64] [i64 0, i64 0, i64 {threads}], align {CACHE_LINE}",
         f'@message = internal constant [{len(message) + 1} x i8] c"{message}\\00"',
         *(helping.declarations | running.declarations).values(),
         helping.definition("internal void @help(ptr %unused)"),

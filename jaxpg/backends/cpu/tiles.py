@@ -16,7 +16,8 @@ def transposed(rows: list[Vector], wide_first: bool = True) -> list[Vector]:
         low = [count + j - size if j & size else j for j in range(count)]
         high = [place + size for place in low]
         rows = [
-            rows[i & ~size].shuffled(high if i & size else low, rows[i | size]) for i in range(count)
+            rows[i & ~size].shuffled(high if i & size else low, rows[i | size])
+            for i in range(count)
         ]
     return rows
 
@@ -27,7 +28,9 @@ class Tile:
     If it `is_whole`, the lanes hold the samples from `first` on, in order.
     """
 
-    def __init__(self, code: Code, rows: Vector, first: Vector, is_whole: Vector, count: Vector) -> None:
+    def __init__(
+        self, code: Code, rows: Vector, first: Vector, is_whole: Vector, count: Vector
+    ) -> None:
         self._code, self._first, self._is_whole, self.count = code, first, is_whole, count
         self._rows = code.allocate(INT, code.lanes)
         self._rows.store(rows)
@@ -35,7 +38,9 @@ class Tile:
     @classmethod
     def of_range(cls, code: Code, first: Vector, total: int) -> "Tile":
         rows = minimum(code.lane_numbers() + first, total - 1)
-        return cls(code, rows, first, first + code.lanes <= total, minimum(total - first, code.lanes))
+        return cls(
+            code, rows, first, first + code.lanes <= total, minimum(total - first, code.lanes)
+        )
 
     def load(self, array: Pointer, like: Any) -> Stored:
         result = Stored(self._code, like, varies=True)
@@ -64,7 +69,9 @@ class Tile:
                 for lane in self._code.range(self.count):
                     array.at(self._rows.at(lane).load()).store(spare.at(lane).load())
             return
-        for rows, columns in self._squares(array, value.stored() if value.varies else value.copied(True)):
+        for rows, columns in self._squares(
+            array, value.stored() if value.varies else value.copied(True)
+        ):
             square = [column.load(len(rows)).astype(array.dtype) for column in columns]
             unused = Vector(self._code, "poison", array.dtype, len(rows))
             square += [unused] * (len(rows) - len(square))
@@ -75,7 +82,9 @@ class Tile:
         """For a tile of a range."""
         array.at(self._first, like.size).clear(self.count * like.size)
 
-    def _squares(self, array: Pointer, lanes: Stored) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
+    def _squares(
+        self, array: Pointer, lanes: Stored
+    ) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
         """Where each square's rows and columns are. The last may overlap the one before."""
         code, side = self._code, min(self._code.machine.register_lanes, self._code.lanes)
         width = min(side, lanes.size)
@@ -104,13 +113,21 @@ def tiles_in_mask(
 
     # Episodes are longest in the first rows, so the shards take turns.
     turn = min(-(-tiles // shards), 16)
-    cursor, queued, queue = code.variable(shard * turn), code.variable(0), code.allocate(INT, 2 * lanes)
+    cursor, queued, queue = (
+        code.variable(shard * turn),
+        code.variable(0),
+        code.allocate(INT, 2 * lanes),
+    )
     first, is_whole = code.variable(0), code.variable(code.constant(False, BOOL))
     with code.loop(runs=-(-tiles // shards)) as leave_unless:
         is_whole.set(False)
         with code.loop() as stop_unless:
-            stop_unless(((number := cursor.get()) < tiles) & (queued.get() < lanes) & ~is_whole.get())
-            cursor.set(number + where((number + 1) % turn == 0, number.like((shards - 1) * turn + 1), 1))
+            stop_unless(
+                ((number := cursor.get()) < tiles) & (queued.get() < lanes) & ~is_whole.get()
+            )
+            cursor.set(
+                number + where((number + 1) % turn == 0, number.like((shards - 1) * turn + 1), 1)
+            )
             first.set(start := number * lanes)
             some, every = _look_ahead(code, mask, start, total)
             is_whole.set(every)
@@ -123,7 +140,9 @@ def tiles_in_mask(
         taken = where(whole, 0, minimum(waiting, lanes))
         queued.set(waiting - taken)
         counts, last = code.lane_numbers() < taken, queue.at(waiting - taken)
-        rows = where(whole, code.lane_numbers() + first.get(), where(counts, last.load(lanes), last.load()))
+        rows = where(
+            whole, code.lane_numbers() + first.get(), where(counts, last.load(lanes), last.load())
+        )
         yield Tile(code, rows, first.get(), whole, where(whole, lanes, taken))
 
 

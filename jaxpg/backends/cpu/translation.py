@@ -8,7 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpg.backends.cpu import arrays, elementwise, indexing, layouts, products, randomness, reductions
+from jaxpg.backends.cpu import (
+    arrays,
+    elementwise,
+    indexing,
+    layouts,
+    products,
+    randomness,
+    reductions,
+)
 from jaxpg.backends.cpu.arrays import Array, Like, Place, Stored
 from jaxpg.backends.cpu.code import Code, Pointer, UnsupportedError
 from jaxpg.backends.cpu.ffi import Frame
@@ -23,19 +31,17 @@ _RULES = indexing.RULES | layouts.RULES | randomness.RULES | reductions.RULES
 _RULES["dot_general"] = products.dot
 
 
-def arguments(program: Program) -> dict[Slot, Any]:
+def argument_slots(program: Program) -> list[Slot]:
     """What it closes over that must be handed to the kernel."""
-    return {
-        slot: value
+    return [
+        slot
         for slot, value in program.captured.items()
         if isinstance(value, jax.Array) or np.size(value) > _MOST_WRITTEN_IN
-    }
+    ]
 
 
 def run(code: Code, program: Program, given: Mapping[Slot, Array]) -> list[Array]:
-    """The program's outputs. Its inputs and its `arguments` are given."""
-    if program.has_effects:
-        raise UnsupportedError("a side effect")
+    """The program's outputs. Its inputs and its arguments are given."""
     readers = Counter(slot for x in program.instructions for slot in x.inputs)
     readers.update(program.outputs)
     values: dict[Slot, Array] = {}
@@ -56,7 +62,9 @@ def run(code: Code, program: Program, given: Mapping[Slot, Array]) -> list[Array
     for operation, inputs, outputs in program.instructions:
         _check(operation)
         results = _apply(code, operation, list(map(read, inputs, operation.operands)))
-        for slot, array in zip(outputs, [results] if isinstance(results, Array) else results, strict=True):
+        for slot, array in zip(
+            outputs, [results] if isinstance(results, Array) else results, strict=True
+        ):
             define(slot, array)
     return list(map(read, program.outputs, jax.tree.leaves(program.result)))
 
@@ -64,27 +72,40 @@ def run(code: Code, program: Program, given: Mapping[Slot, Array]) -> list[Array
 def _check(operation: Operation) -> None:
     if operation.kind is None:
         raise UnsupportedError(f"the operation {operation.name}")
-    for number, like in enumerate((*operation.operands, *operation.results)):
+    for like in (*operation.operands, *operation.results):
         arrays.dtype_in_code(like.dtype)
-        # A scatter to one fixed window has an empty list of indices.
-        is_list = operation.name.startswith("scatter") and number == 1
-        may_be_empty = is_list or (operation.name == "broadcast_in_dim" and number == 1)
-        if like.size > _MOST_ENTRIES or not (like.size or may_be_empty):
+        if like.size > _MOST_ENTRIES:
             raise UnsupportedError(f"an array of shape {like.shape}")
+
+
+def _with_an_empty_array(code: Code, operation: Operation, operands: list[Array]) -> Any:
+    """As `roll` makes them, or a scatter to one fixed window."""
+    name, params = operation.name, operation.params
+    if not any(like.size for like in operation.results):
+        return [_iota(code, like, 0) for like in operation.results]  # which has no entry to ask for
+    if name == "concatenate":
+        return _RULES[name](*(x for x in operands if x.size), **params)
+    if name.startswith("scatter") and operands[2].size:
+        return _RULES[name](*operands, **params)
+    raise UnsupportedError(f"the operation {name} on an empty array")
 
 
 def _apply(code: Code, operation: Operation, operands: list[Array]) -> Any:
     name, params = operation.name, operation.params
+    if name == "scatter" and params["update_jaxpr"]:
+        raise UnsupportedError("a scatter that applies a function")
+    if not all(like.size for like in (*operation.operands, *operation.results)):
+        return _with_an_empty_array(code, operation, operands)
     if name in elementwise.FUNCTIONS:
         return _elementwise(operation, operands)
     if name == "iota":
         return _iota(code, operation.results[0], params["dimension"])
-    if name in _RULES and not (name == "scatter" and params["update_jaxpr"]):
+    if name in _RULES:
         return _RULES[name](*operands, **params)
     if name in _CONTROL:
         return _CONTROL[name](code, operation, [x.shared() for x in operands])
     if operation.kind is Kind.CALL:
-        return _call(code, *operation.programs(), operands)
+        return _call(code, operation.programs()[0], operands)
     raise UnsupportedError(f"the operation {name}")
 
 
@@ -108,7 +129,7 @@ def _iota(code: Code, like: Any, axis: int) -> Array:
 
 
 def _call(code: Code, program: Program, operands: Sequence[Array]) -> list[Array]:
-    if arguments(program):
+    if argument_slots(program):
         raise UnsupportedError("a nested function with arrays of its own")
     return run(code, program, dict(zip(program.inputs, operands, strict=True)))
 
@@ -121,12 +142,18 @@ def _choose(index: Array, cases: Sequence[Array]) -> Array:
 
 
 def _cond(code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
-    """Lanes may disagree, so every branch runs, as under `vmap`."""
     if operation.params.get("branches_platforms"):
         raise UnsupportedError("a branch on the platform")
     index, *others = operands
-    branches = [_call(code, program, others) for program in operation.programs()]
-    return [_choose(index, cases) for cases in zip(*branches, strict=True)]
+    if index.varies:  # then every branch runs, as under `vmap`
+        branches = [_call(code, program, others) for program in operation.programs()]
+        return [_choose(index, cases) for cases in zip(*branches, strict=True)]
+    results = [Stored(code, like, varies=True) for like in operation.results]
+    for number, program in enumerate(operation.programs()):
+        with code.when(index[()] == number):
+            for result, value in zip(results, _call(code, program, others), strict=True):
+                result.assign(value)
+    return list(results)
 
 
 def _while(code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
@@ -156,7 +183,9 @@ def _scan(code: Code, operation: Operation, operands: list[Array]) -> list[Array
     for count in code.range(length):
         time = length - 1 - count if operation.params["reverse"] else count
         rows = [layouts.row(x, time) for x in operands[whole:]]
-        results = _call(code, body, [*operands[: whole - carried], *(x.view() for x in carry), *rows])
+        results = _call(
+            code, body, [*operands[: whole - carried], *(x.view() for x in carry), *rows]
+        )
         for stack, row in zip(stacks, results[carried:], strict=True):
             memory = stack.memory.at(time, row.size * code.lanes)
             Stored(code, Like(row.shape, row.dtype), True, memory).assign(row)
@@ -178,4 +207,9 @@ def _kernel(code: Code, operation: Operation, operands: list[Array]) -> list[Arr
     return list(results)
 
 
-_CONTROL: dict[str, Callable[..., list[Array]]] = {"cond": _cond, "scan": _scan, "while": _while, "jaxpg_native": _kernel}
+_CONTROL: dict[str, Callable[..., list[Array]]] = {
+    "cond": _cond,
+    "scan": _scan,
+    "while": _while,
+    "jaxpg_native": _kernel,
+}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 BOOL, INT, UINT, LONG, FLOAT = map(np.dtype, ("bool", "int32", "uint32", "int64", "float32"))
+BYTE = np.dtype("uint8")
 KEY = np.dtype("uint64")  # both words of a Threefry key, the first in the low half
 
 

@@ -30,7 +30,11 @@ _ROWS = (
     (Kind.ELEMENTWISE, "ib", "and not or xor"),
     (Kind.ELEMENTWISE, "", "add_any bitcast_convert_type erf_inv log1p pow"),
     (Kind.ELEMENTWISE, "", "acos asin atan cbrt exp2 expm1 is_finite le_to lt_to tan"),
-    (Kind.ELEMENTWISE, "", "one_minus_square shift_left shift_right_arithmetic shift_right_logical"),
+    (
+        Kind.ELEMENTWISE,
+        "",
+        "one_minus_square shift_left shift_right_arithmetic shift_right_logical",
+    ),
     (Kind.LAYOUT, "fib", "broadcast_in_dim concatenate copy iota reshape rev slice squeeze stack"),
     (Kind.LAYOUT, "fib", "transpose unstack"),
     (Kind.LAYOUT, "", "name pad split tile"),

@@ -23,7 +23,11 @@ def has_closed_form(objective: Objective, params: PyTree) -> TypeGuard[ModelObje
 
 
 def output_slopes(
-    rewrite: Callable[..., Any], objective: ModelObjective, network: Shallow, sample: Any, valid: Array
+    rewrite: Callable[..., Any],
+    objective: ModelObjective,
+    network: Shallow,
+    sample: Any,
+    valid: Array,
 ) -> tuple[Array, Any]:
     """For a sample and its distribution: the features, and ((slopes, of log_std), extras)."""
 

@@ -64,7 +64,9 @@ class BlockPlayer:
         # Steps that only fill up the block are harmless, unless the environment has effects.
         body = step_if_any_is_alive if self.has_effects else step
         draws = jax.vmap(self.draws, (0, None), 1)(seeds, block)
-        return lax.scan(body, positions, draws, self._player.block_steps, unroll=self._tuning.unroll)
+        return lax.scan(
+            body, positions, draws, self._player.block_steps, unroll=self._tuning.unroll
+        )
 
     def empty_records(self, *batch: int) -> PyTree:
         return jax.tree.map(lambda x: jnp.zeros(batch + x.shape, x.dtype), self.record)

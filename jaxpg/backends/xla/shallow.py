@@ -65,7 +65,8 @@ class Shallow(struct.PyTreeNode):
     def outputs_from_distribution(self, features: Array, played: Any) -> Float[Array, " output"]:
         if isinstance(played, Gaussian):
             return _known_outputs(self, features, played.mean)
-        return _known_outputs(self, features, played.logits[1:] - played.logits[0])
+        logits = played.logits - played.logits.max()  # so that an overflow is NaN, as in a softmax
+        return _known_outputs(self, features, logits[1:] - logits[0])
 
     def gradient(self, moments: Moments, bias: Array, log_std: Array | None) -> "Shallow":
         inner = (moments * self.outer.T[:, None]).sum(0)
