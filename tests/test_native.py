@@ -114,6 +114,12 @@ def test_nested_populations_give_exactly_what_their_members_give():
     np.testing.assert_array_equal(found, [[sums(x, d) for x in terms] for d in discounts])
 
 
+def test_it_runs_with_jit_turned_off():
+    with jax.disable_jit():
+        found = returns.discounted_sums(jnp.ones((3, 1)), 0.5, backend="native")
+    assert found.ravel().tolist() == [1.75, 1.5, 1]
+
+
 def test_an_exported_update_needs_no_kernel():
     algo = jaxpg.ppo("CartPole-v1", num_envs=3, hidden=(4,), rollout_steps=8, epochs=1)
 

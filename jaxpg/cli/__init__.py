@@ -46,6 +46,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. JAXPG_TRACEBACK=1 lets errors through."""
     cache.use()
+    process.collect_garbage_rarely()
     process.hide_abandoned_writes()
     try:
         with warnings.catch_warnings():

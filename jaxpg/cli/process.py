@@ -1,5 +1,7 @@
 """Process-wide set-up. The library leaves these choices to its caller; the commands make them."""
 
+import atexit
+import gc
 import logging
 import sys
 from contextlib import suppress
@@ -7,6 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
+
+
+def collect_garbage_rarely() -> None:
+    """Imports and tracing make a million objects that stay. Searching them takes half a second."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def hide_abandoned_writes() -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import jax
@@ -40,10 +39,13 @@ def _shapes(*operands: Any, kernel: Compiled) -> list[Any]:
     return [jax.core.ShapedArray((_members(operands), *x.shape), x.dtype) for x in kernel.results]
 
 
+_jitted = jax.jit(_call.bind, static_argnames="kernel")
+
+
 @_call.def_impl
-@partial(jax.jit, static_argnames="kernel")
 def _at_once(*operands: Any, kernel: Compiled) -> Any:
-    return _call.bind(*operands, kernel=kernel)
+    with jax.disable_jit(False):
+        return _jitted(*operands, kernel=kernel)
 
 
 def _batched(operands: Sequence[Any], axes: Sequence[Any], kernel: Compiled) -> Any:
