@@ -8,9 +8,9 @@ import jax
 
 import jaxpg
 from benchmarks.commands import Sandbox, sandbox
-from benchmarks.harness import Report, in_process
+from benchmarks.harness import Report, in_process, timed
 from benchmarks.solving import SOLVED
-from benchmarks.workloads import HEADLINE, Workload, reinforce_solve_seconds
+from benchmarks.workloads import HEADLINE, Workload, reinforce_solve_seconds, steps_of
 from jaxpg.runs import log
 
 
@@ -30,29 +30,33 @@ def _throughput() -> list[dict[str, Any]]:
     return [x.compare(rounds=3 if x.num_envs > 2048 else 5) for x in workloads]
 
 
-def _command_line(box: Sandbox) -> dict[str, Any]:
-    """From a real run's own log, once its episodes are full length. Checkpoints are included.
+def _command_line(box: Sandbox, name: str, num_envs: int, updates: int) -> dict[str, Any]:
+    """From a real run's own log, with its checkpoints, beside the same training from Python."""
+    algo = getattr(jaxpg, name)("CartPole-v1", num_envs=num_envs)
+    state, rates = algo.init(jax.random.key(0)), []
+    flags = "--algo", name, "--preset", "none", "--num-envs", num_envs, "--updates", updates
+    jax.block_until_ready(algo.train(state, updates))
+    for turn in range(5):
+        box.jaxpg_seconds("train", *flags, "--out", folder := box.folder / f"{name}-{turn}")
+        logged = log.read(folder / "metrics.csv")
+        seconds, (_, metrics) = timed(lambda: algo.train(state, updates))
+        rates.append((logged["env_steps"][-1] / logged["seconds"][-1], steps_of(metrics) / seconds))
+    command, python = map(statistics.median, zip(*rates, strict=True))
+    row = {"command M steps/s": command / 1e6, "Python M steps/s": python / 1e6}
+    return {"algorithm": name, "envs": num_envs} | row | {"ratio": command / python}
 
-    The command takes two devices, so plain JAX is given one and two, and its better rate counts.
-    """
 
-    def plain() -> tuple[float, float]:
-        on_one = HEADLINE.measure({"plain": HEADLINE.plain()}, rounds=3)["plain"]["rate"]
-        return on_one, in_process("benchmarks.plain_on_two_devices")
-
-    before = plain()
-    box.jaxpg_seconds(
-        "train", "--num-envs", 256, "--updates", 1500, "--devices", 2, "--out", "long"
-    )
-    metrics = log.read(box.folder / "long" / "metrics.csv")
-    steps, seconds = (metrics[name][-1] - metrics[name][100] for name in ("env_steps", "seconds"))
-    ours, (one, two) = steps / seconds, map(statistics.mean, zip(before, plain(), strict=True))
-    return {
-        "jaxpg M steps/s": ours / 1e6,
-        "plain M steps/s, one device": one / 1e6,
-        "plain M steps/s, two devices": two / 1e6,
-        "ratio": ours / max(one, two),
-    }
+def _on_two_devices() -> dict[str, float]:
+    """Plain JAX runs its loops on one core, unless it is split over CPU devices by a flag."""
+    turns = [
+        (
+            HEADLINE.measure({"jaxpg": HEADLINE.jaxpg()})["jaxpg"]["rate"],
+            in_process("benchmarks.plain_on_two_devices"),
+        )
+        for _ in range(3)
+    ]
+    ours, plain = map(statistics.median, zip(*turns, strict=True))
+    return {"jaxpg M steps/s": ours / 1e6, "plain M steps/s": plain / 1e6, "ratio": ours / plain}
 
 
 def _textbook(rate: float) -> list[dict[str, Any]]:
@@ -95,10 +99,12 @@ def main() -> None:
     report = Report(__doc__)
     report.start()
     report.table("Training on full-length episodes, from Python", rows := _throughput())
+    report.table("Beside plain JAX on two devices, 256 environments", [_on_two_devices()])
     report.table("Memory of an update, 256 environments", [_megabytes(HEADLINE)])
     report.table("Time to solve", [reinforce_solve_seconds(*x) for x in ((64, 0.01), (32, 0.02))])
     with sandbox() as box:
-        report.table("From the command line, 256 environments", [_command_line(box)])
+        runs = ("reinforce", 256, 1500), ("ppo", 64, 1500)
+        report.table("From the command line", [_command_line(box, *run) for run in runs])
         report.table(
             "Other goals", [{"measure": k, "value": v} for k, v in _other_goals(box).items()]
         )

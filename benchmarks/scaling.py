@@ -1,14 +1,15 @@
-"""Populations under `vmap`, several CPU devices, and ten times the usual size."""
+"""Populations under `vmap`, every core beside one, and ten times the usual size."""
 
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
 from typing import Any
 
 import jax
 
-if __name__ == "__main__":
-    jax.config.update("jax_num_cpu_devices", 2)  # before gymnax starts the backend
-
 import jaxpg
-from benchmarks.harness import Report, race
+from benchmarks.harness import Report, in_process, race
 from benchmarks.solving import SOLVED
 from benchmarks.workloads import Workload
 
@@ -40,11 +41,24 @@ def _population() -> dict[str, Any]:
     return row | {"share of one agent with 4096": row["jaxpg M steps/s"] * 1e6 / alone}
 
 
-def _devices(num_envs: int) -> dict[str, Any]:
-    workload, mesh = Workload(num_envs, updates=8192 // num_envs), jax.make_mesh((2,), ("envs",))
-    one, two = workload.measure({1: workload.jaxpg(), 2: workload.jaxpg(mesh=mesh)}).values()
-    rates = {"one M steps/s": one["rate"] / 1e6, "two M steps/s": two["rate"] / 1e6}
-    return {"envs": num_envs} | rates | {"ratio": two["rate"] / one["rate"]}
+def _cores() -> list[dict[str, Any]]:
+    """In processes of their own, since the threads are counted when JAX starts."""
+    every = os.sched_getaffinity(0)
+
+    def rates(cores: set[int], rivals: int = 0) -> dict[str, float]:
+        with ExitStack() as stack:
+            for _ in range(rivals):
+                rival = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: 0"]))
+                stack.callback(rival.kill)
+            os.sched_setaffinity(0, cores)  # which a new process inherits
+            stack.callback(os.sched_setaffinity, 0, every)
+            return in_process("benchmarks.two_rates")
+
+    return [
+        {"cores": "one"} | rates({min(every)}),
+        {"cores": "all"} | rates(every),
+        {"cores": "all, beside as many busy processes"} | rates(every, len(every)),
+    ]
 
 
 def _growth(agents: int, updates: int) -> dict[str, Any]:
@@ -67,7 +81,7 @@ def main() -> None:
     report.start()
     report.table("256 agents of 16 environments, beside vmapped plain JAX", [_population()])
     report.table("Agents solved", [agents_solved(256, 16, 0.02, 40)])
-    report.table("Two CPU devices beside one", [_devices(n) for n in (64, 256, 2048)])
+    report.table("M steps/s, by cores", _cores())
     report.table("Growth", [_growth(*size) for size in ((256, 2), (2560, 2), (256, 20))])
 
 

@@ -1,5 +1,7 @@
 """A kernel that steps each sample through time, a tile of them at once."""
 
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -39,6 +41,12 @@ def _lanes(machine: Machine, count: int) -> int:
     )
 
 
+def _far_from_the_last(shard: Index, tiles: int) -> Index:
+    """Neighbouring tiles write to the same cache lines, so they must not run at the same time."""
+    stride = next(n for n in itertools.count(tiles * 3 // 8) if math.gcd(n, tiles) == 1)
+    return shard * stride % tiles
+
+
 def stepped(
     machine: Machine,
     loop: Loop,
@@ -64,7 +72,7 @@ def stepped(
     record, closed_over = advance.result[1], [for_begin, for_advance, for_end]
     operands = closed_over, first, inputs
     results = with_axes(end.result, count), with_axes(record, steps or 0, count)
-    lanes = _lanes(machine, count)
+    tiles = -(-count // (lanes := _lanes(machine, count)))
     kernel = Kernel(machine, lanes, lax.stop_gradient(operands) if constant else operands, results)
     code, (shared, firsts, series) = kernel.work, kernel.operands()
     shared, (lasts, records) = kernel.in_memory(shared, closed_over), kernel.results(code)
@@ -73,7 +81,8 @@ def stepped(
         time = steps - 1 - number if steps and reverse else number
         return jax.tree.map(lambda x, like: x.at(time, count * like.size), pointers, likes)
 
-    tile, taken = Tile.of_range(code, kernel.shard * lanes, count), code.variable(0)
+    tile = Tile.of_range(code, _far_from_the_last(kernel.shard, tiles) * lanes, count)
+    taken = code.variable(0)
     started = begin.in_code(code, shared[0], jax.tree.map(tile.load, firsts, one))
     carry = [x.copied(varies=True) for x in jax.tree.leaves(started)]
     with code.loop(runs=steps or _TYPICAL_STEPS) as leave_unless:
@@ -105,4 +114,4 @@ def stepped(
 
         return jax.vmap(of_one, (0, 1), (0, 1))(first, inputs)
 
-    return kernel.run(plain, -(-count // lanes))
+    return kernel.run(plain, tiles)
