@@ -36,12 +36,19 @@ def race(contenders: Mapping[str, Callable[[], Any]], rounds: int = 5) -> dict[s
     They take turns, so that a slow spell of the machine falls on all of them. Compilation is
     what the first call, which is not counted, takes beyond the others.
     """
-    first = {name: timed(function)[0] for name, function in contenders.items()}
+
+    def turn(function: Callable[[], Any]) -> tuple[float, Any]:
+        seconds, result = timed(function)
+        # XLA frees its memory after the result is ready, which would stall whoever comes next.
+        time.sleep(min(seconds / 4, 2))
+        return seconds, result
+
+    first = {name: turn(function)[0] for name, function in contenders.items()}
     times: dict[str, list[float]] = {name: [] for name in contenders}
     results = {}
     for _ in range(rounds):
         for name, function in contenders.items():
-            seconds, results[name] = timed(function)
+            seconds, results[name] = turn(function)
             times[name].append(seconds)
     medians = {name: statistics.median(times[name]) for name in contenders}
     return {

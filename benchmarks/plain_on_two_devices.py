@@ -1,4 +1,4 @@
-"""Prints plain JAX's steps per second on the headline workload, split as `jaxpg train` splits it.
+"""Prints plain JAX's steps per second on the headline workload, split over two CPU devices.
 
 CPU devices are made when JAX starts, so this needs a process of its own.
 """

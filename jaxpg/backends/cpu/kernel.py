@@ -14,6 +14,7 @@ from jaxpg.backends.cpu.ffi import Frame
 from jaxpg.backends.cpu.machine import Machine
 from jaxpg.backends.cpu.traced import with_axes
 from jaxpg.backends.cpu.vectors import BOOL, BYTE, INT, KEY, LONG, Vector
+from jaxpg.sizes import size_in_bytes
 
 _WORK = "internal i64 @work(ptr %frame, i64 %member, i64 %shard, ptr noalias %scratch, ptr %sums)"
 _FINISH = "internal void @finish(ptr %frame, i64 %member, ptr %sums)"
@@ -22,6 +23,7 @@ _ATTRIBUTES = (
     ' "min-legal-vector-width"="512" "prefer-vector-width"="512"'  # or some processors use half
 )
 _PAGE, _HUGE_PAGE, _USE_HUGE_PAGES = 2**12, 2**21, 14
+_ALWAYS_FRESH = 2**25  # bytes; the C library keeps smaller blocks, and uses them again
 
 
 def _is_key(x: Any) -> bool:
@@ -55,7 +57,8 @@ class Kernel:
                 raise UnsupportedError(f"an array of shape {like.shape}")
         if not jax.tree.leaves(results):
             raise UnsupportedError("nothing to compute")
-        jax.tree.map(self._ask_for_huge_pages, self.results(self.work), self._results)
+        if size_in_bytes(jax.tree.map(_shape_as_words, self._results)) >= _ALWAYS_FRESH:
+            jax.tree.map(self._ask_for_huge_pages, self.results(self.work), self._results)
 
     def _ask_for_huge_pages(self, result: Pointer, like: Any) -> None:
         """As NumPy does. Fresh memory costs a fault per page, which can outweigh all the rest."""
