@@ -80,11 +80,10 @@ def self_play() -> None:
 def headline(results: Path) -> None:
     data = json.loads(results.read_text())
     python = data["Training on full-length episodes, from Python"][2]
-    command = data["From the command line, 256 environments"][0]
+    split = data["Beside plain JAX on two devices, 256 environments"][0]
     rates = {
-        "jaxpg train, two devices": command["jaxpg M steps/s"],
-        "plain JAX, two devices": command["plain M steps/s, two devices"],
-        "jaxpg from Python, one device": python["jaxpg M steps/s"],
+        "jaxpg": python["jaxpg M steps/s"],
+        "plain JAX, two devices": split["plain M steps/s"],
         "plain JAX, one device": python["plain M steps/s"],
         "PyTorch, textbook": data["The textbook recipe in PyTorch"][0]["steps/s"] / 1e6,
     }

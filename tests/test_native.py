@@ -31,10 +31,7 @@ def one_update(algo):
 
 def test_an_environment_that_it_cannot_compile_still_gets_the_native_gradient():
     def move(key, seen, action):
-        return lax_top(seen + action), seen[0] * action, False
-
-    def lax_top(x):
-        return jax.lax.top_k(jnp.cos(x), 3)[0]
+        return jax.lax.top_k(jnp.cos(seen + action), 3)[0], seen[0] * action, False
 
     env = Probe(lambda key: jax.random.normal(key, (3,)), move, limit=4)
     auto, plain = (jaxpg.reinforce(env, hidden=(5,), backend=x) for x in ("auto", "reference"))

@@ -12,7 +12,7 @@ from random_programs import random_program
 
 import jaxpg
 from jaxpg.backends import reference
-from jaxpg.backends.cpu import compiler, elementwise, gradient, machine, samples, serial
+from jaxpg.backends.cpu import compiler, elementwise, gradient, machine, samples, serial, steps
 from jaxpg.backends.cpu.code import UnsupportedError
 from jaxpg.backends.lanes.operations import OPERATIONS, Kind
 
@@ -87,6 +87,17 @@ def test_random_programs_in_a_serial_loop_give_what_scan_gives(seed):
     compiled = jax.jit(lambda: serial.scan(HOST, *loop))
     assert "jaxpg" in compiled.lower().as_text()
     assert_equal(compiled(), jax.jit(lambda: lax.scan(*loop))())
+
+
+def test_a_loops_start_can_look_up_what_is_computed_from_shared_arrays():
+    table = jnp.arange(400.0).reshape(20, 20) % 7
+
+    def start(index):
+        return table.sum(1)[index] + table.argmax(0)[index]
+
+    loop = steps.Loop(start, lambda carry, *_: (carry, None, False), lambda carry: carry)
+    indices = jnp.arange(20)[::-1]
+    assert_equal(steps.stepped(HOST, loop, indices, None)[0], jax.vmap(start)(indices))
 
 
 def test_no_index_reaches_outside_its_array():

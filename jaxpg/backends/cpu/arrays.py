@@ -53,6 +53,10 @@ def places(code: Code, shape: Shape, unroll: int | None = None) -> Iterator[Plac
             yield index, *rest
 
 
+def _varies(place: Place) -> bool:
+    return any(isinstance(index, Vector) and index.lanes > 1 for index in place)
+
+
 def innermost(*values: "Array | Vector") -> Scope:
     return max((x.scope for x in values), key=lambda scope: scope.depth)
 
@@ -89,9 +93,11 @@ class Array:
     def __getitem__(self, place: Place) -> Vector:
         place = tuple(0 if size == 1 else i for i, size in zip(place, self.shape, strict=True))
         scope = innermost(self, *(index for index in place if isinstance(index, Vector)))
-        is_read_once = scope is self.scope or (scope.is_last_reader and scope.parent is self.scope)
-        if self._kept and not is_read_once and not self._is_picked_from_few(place):
-            self.stored()
+        if self._kept and not self._is_picked_from_few(place):
+            is_in_a_loop = scope is not self.scope
+            is_read_last = scope.is_last_reader and scope.parent is self.scope
+            if (is_in_a_loop and not is_read_last) or (_varies(place) and not self.varies):
+                self.stored()
         key = self, *(index.name if isinstance(index, Vector) else index for index in place)
         with self.code.inside(scope):
             if (entry := self.code.scope.find(key)) is None:
@@ -109,7 +115,7 @@ class Array:
 
     def _is_picked_from_few(self, place: Place) -> bool:
         """Then a chain of selects beats fetching from a different address in each lane."""
-        return self.size <= FEW and any(isinstance(i, Vector) and i.lanes > 1 for i in place)
+        return self.size <= FEW and _varies(place)
 
     def kept(self, most_redone: int = 0) -> "Array":
         """Say that entries will be read more than once. It is stored when a loop first reads it."""
@@ -170,9 +176,8 @@ class Stored(Array):
 
     def _address(self, flat: Index) -> Pointer:
         address = self.memory.at(flat, self.lanes)
-        return (
-            address.at(self.code.lane_numbers()) if address.lanes > 1 and self.varies else address
-        )
+        has_own_lane = self.varies and address.lanes > 1
+        return address.at(self.code.lane_numbers()) if has_own_lane else address
 
     def read(self, flat: Index) -> Vector:
         """As it is now. Indexing may give what it was when it was first read in this scope."""

@@ -13,7 +13,8 @@ from jaxpg.backends.cpu.layouts import replaced
 from jaxpg.backends.cpu.vectors import FLOAT, INT, LONG, Index, Vector, fma, minimum
 
 _LEAST_SPARSE = 129  # inputs of a layer; so many are often a grid that is mostly empty
-_WIDE = 512 * 512  # weights in a layer; from here on, XLA's products make better use of the cache
+# For larger layers than these, XLA's products make better use of the cache.
+_WIDE, _MOST_WEIGHTS = 512, 2**19
 _FEW_PAIRS = 2**12
 
 Factors = Callable[[Place, Place], Iterator[Vector]]
@@ -86,7 +87,8 @@ def dot(
         outer = Array(code, like, recipe, [a, b], 1)
         outer.factors = a, b
         return outer
-    if math.prod(inner) * math.prod(shape) >= _WIDE:
+    sides = math.prod(inner), math.prod(shape)
+    if min(sides) >= _WIDE or math.prod(sides) > _MOST_WEIGHTS:
         raise UnsupportedError(f"a wide layer, a product of {a.shape} and {b.shape}")
     if code.lanes == 1 and min(a.size, b.size) > math.prod(inner) and a.size * b.size > _FEW_PAIRS:
         raise UnsupportedError("a product of two matrices, outside a batch")

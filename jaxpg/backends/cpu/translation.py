@@ -1,5 +1,6 @@
 """Turns a traced program into code, one operation at a time."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 
 from jaxpg.backends.cpu import (
     arrays,
+    control,
     elementwise,
     indexing,
     layouts,
@@ -17,10 +19,9 @@ from jaxpg.backends.cpu import (
     randomness,
     reductions,
 )
-from jaxpg.backends.cpu.arrays import Array, Like, Place, Stored
-from jaxpg.backends.cpu.code import Code, Pointer, UnsupportedError
-from jaxpg.backends.cpu.ffi import Frame
-from jaxpg.backends.cpu.vectors import LONG, Vector
+from jaxpg.backends.cpu.arrays import Array, Place
+from jaxpg.backends.cpu.code import Code, UnsupportedError
+from jaxpg.backends.cpu.vectors import Vector
 from jaxpg.backends.lanes.operations import Kind
 from jaxpg.backends.lanes.program import Operation, Program, Slot
 
@@ -62,9 +63,8 @@ def run(code: Code, program: Program, given: Mapping[Slot, Array]) -> list[Array
     for operation, inputs, outputs in program.instructions:
         _check(operation)
         results = _apply(code, operation, list(map(read, inputs, operation.operands)))
-        for slot, array in zip(
-            outputs, [results] if isinstance(results, Array) else results, strict=True
-        ):
+        results = [results] if isinstance(results, Array) else results
+        for slot, array in zip(outputs, results, strict=True):
             define(slot, array)
     return list(map(read, program.outputs, jax.tree.leaves(program.result)))
 
@@ -90,6 +90,14 @@ def _with_an_empty_array(code: Code, operation: Operation, operands: list[Array]
     raise UnsupportedError(f"the operation {name} on an empty array")
 
 
+def _takes(rule: Callable[..., Any], operands: list[Array], params: dict[str, Any]) -> bool:
+    """A later JAX may give an operation a parameter that the rule knows nothing of."""
+    try:
+        return bool(inspect.signature(rule).bind(*operands, **params))
+    except TypeError:
+        return False
+
+
 def _apply(code: Code, operation: Operation, operands: list[Array]) -> Any:
     name, params = operation.name, operation.params
     if name == "scatter" and params["update_jaxpr"]:
@@ -100,10 +108,12 @@ def _apply(code: Code, operation: Operation, operands: list[Array]) -> Any:
         return _elementwise(operation, operands)
     if name == "iota":
         return _iota(code, operation.results[0], params["dimension"])
-    if name in _RULES:
+    if name in _RULES and _takes(_RULES[name], operands, params):
         return _RULES[name](*operands, **params)
-    if name in _CONTROL:
-        return _CONTROL[name](code, operation, [x.shared() for x in operands])
+    if name in control.RULES:
+        return control.RULES[name](
+            partial(_call, code), code, operation, [x.shared() for x in operands]
+        )
     if operation.kind is Kind.CALL:
         return _call(code, operation.programs()[0], operands)
     raise UnsupportedError(f"the operation {name}")
@@ -132,84 +142,3 @@ def _call(code: Code, program: Program, operands: Sequence[Array]) -> list[Array
     if argument_slots(program):
         raise UnsupportedError("a nested function with arrays of its own")
     return run(code, program, dict(zip(program.inputs, operands, strict=True)))
-
-
-def _choose(index: Array, cases: Sequence[Array]) -> Array:
-    def recipe(place: Place) -> Vector:
-        return elementwise.FUNCTIONS["select_n"](index[()], *(x[place] for x in cases))
-
-    return Array(index.code, cases[0], recipe, [index, *cases], len(cases))
-
-
-def _cond(code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
-    if operation.params.get("branches_platforms"):
-        raise UnsupportedError("a branch on the platform")
-    index, *others = operands
-    if index.varies:  # then every branch runs, as under `vmap`
-        branches = [_call(code, program, others) for program in operation.programs()]
-        return [_choose(index, cases) for cases in zip(*branches, strict=True)]
-    results = [Stored(code, like, varies=True) for like in operation.results]
-    for number, program in enumerate(operation.programs()):
-        with code.when(index[()] == number):
-            for result, value in zip(results, _call(code, program, others), strict=True):
-                result.assign(value)
-    return list(results)
-
-
-def _while(code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
-    """It goes on while any lane does, and the others keep what they have."""
-    test, body = operation.programs()
-    first = operation.params["cond_nconsts"]
-    second = first + operation.params["body_nconsts"]
-    carry = [x.copied(varies=True) for x in operands[second:]]
-    with code.loop() as leave_unless:
-        now = [x.view().shared() for x in carry]
-        (goes_on,) = _call(code, test, [*operands[:first], *now])
-        leave_unless(goes_on[()].across_lanes("or"))
-        later = _call(code, body, [*operands[first:second], *now])
-        arrays.overwrite(carry, [_choose(goes_on, pair) for pair in zip(now, later, strict=True)])
-    return list(carry)
-
-
-def _scan(code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
-    (body,), length = operation.programs(), operation.params["length"]
-    # What is scanned over, or stacked, has one axis more than it has in the body.
-    inputs = zip(operands, body.input_shapes, strict=True)
-    whole = sum(x.shape == like.shape for x, like in inputs)
-    outputs = zip(operation.results, jax.tree.leaves(body.result), strict=True)
-    carried = sum(x.shape == like.shape for x, like in outputs)
-    carry = [x.copied(varies=True) for x in operands[whole - carried : whole]]
-    stacks = [Stored(code, like, varies=True) for like in operation.results[carried:]]
-    for count in code.range(length):
-        time = length - 1 - count if operation.params["reverse"] else count
-        rows = [layouts.row(x, time) for x in operands[whole:]]
-        results = _call(
-            code, body, [*operands[: whole - carried], *(x.view() for x in carry), *rows]
-        )
-        for stack, row in zip(stacks, results[carried:], strict=True):
-            memory = stack.memory.at(time, row.size * code.lanes)
-            Stored(code, Like(row.shape, row.dtype), True, memory).assign(row)
-        arrays.overwrite(carry, results[:carried])
-    return [x.view() for x in (*carry, *stacks)]
-
-
-def _kernel(code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
-    if code.lanes > 1 or operation.results[0].shape[0] > 1:
-        raise UnsupportedError("a kernel for each sample")
-    kernel = operation.params["kernel"]
-    with code.inside(arrays.innermost(*operands)):
-        results = [Stored(code, like, varies=False) for like in operation.results]
-        given, wanted = ([x.stored().memory for x in side] for side in (operands, results))
-        frame = Frame(Pointer(code, "%frame")).nested(given, wanted)
-        error = code.call(f"@{kernel.name}", LONG, 1, frame)
-        code.return_if(error != 0, error)
-        code.work += kernel.work * code.scope.runs
-    return list(results)
-
-
-_CONTROL: dict[str, Callable[..., list[Array]]] = {
-    "cond": _cond,
-    "scan": _scan,
-    "while": _while,
-    "jaxpg_native": _kernel,
-}

@@ -71,6 +71,7 @@ class Vector:
     def widened(self, lanes: int) -> "Vector":
         if self.lanes == lanes:
             return self
+        assert self.lanes == 1
         if self.known is not None:
             return Vector(self.code, f"splat ({self})", self.dtype, lanes, self.known)
         insert = f"insertelement {type_name(self.dtype, 2)} poison, {self}, i32 0"
