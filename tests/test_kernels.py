@@ -140,10 +140,8 @@ def test_a_stage_function_that_names_the_kernels_is_refused_likewise():
 
 
 @no_gpu
-def test_without_a_gpu_auto_takes_xla_and_fused_fails_when_it_runs():
-    name, reason = jaxpg.reinforce("CartPole-v1").backend
-    assert name == "xla"
-    assert "not a Hopper GPU" in reason
+def test_without_a_gpu_auto_leaves_them_and_fused_fails_when_it_runs():
+    assert jaxpg.reinforce("CartPole-v1").backend.name != "fused"
     algo = jaxpg.reinforce("CartPole-v1", backend="fused")
     with pytest.raises(ValueError, match="not a Hopper GPU"):
         algo.step(algo.init(KEY))

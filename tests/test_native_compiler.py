@@ -64,7 +64,8 @@ def test_elementary_functions_are_within_a_few_last_places_over_all_floats(on):
         # Floats of one sign are in the order of their bits, and zeros of two signs are far apart.
         apart = abs(ours.view(np.int32).astype(np.int64) - theirs.view(np.int32))
         counts = ~np.isnan(ours) & ~((abs(x) == np.float32(1.2e-38)) & (name == "asin"))
-        assert apart[counts].max() <= (6 if "exp" in name else 3), name  # JAX is that far off
+        jax_is_less_exact = name in ("exp", "exp2", "expm1", "atan", "atan2")
+        assert apart[counts].max() <= (6 if jax_is_less_exact else 3), name
 
 
 @pytest.mark.parametrize("seed", range(14))

@@ -107,7 +107,7 @@ def self_play(
         batch_size: Plays per step, for a sampled gradient. Default: 4096.
         fixed_row, fixed_column: Probabilities to hold a player at. The other then learns a best
             response.
-        backend: "auto" or "xla", or "reference" for a plain `scan`.
+        backend: "auto", "native" for one CPU kernel, or "xla" or "reference" for a plain `scan`.
 
     Example:
         >>> algo = jaxpg.games.self_play([[2, -1], [-1, 1]])
