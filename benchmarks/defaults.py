@@ -50,7 +50,9 @@ def _row(env: str) -> dict[str, Any]:
     }
     flat = [name for name in gains if gains[name] < _CLEAR]
     faults = [f"{name} fell" for name in gains if gains[name] < -_CLEAR]
-    faults += [f"{name} stayed flat" for name in flat if len(flat) < len(gains)]
+    # A goal that only some seeds stumble on, as in MountainCar, sets no standard for the others.
+    is_learned = any(all(x.in_standard_errors >= _CLEAR for x in each) for each in results.values())
+    faults += [f"{name} stayed flat" for name in flat if is_learned]
     return {
         "environment": env,
         "start": statistics.mean(x.start for each in results.values() for x in each),

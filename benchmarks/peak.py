@@ -5,6 +5,7 @@ import numpy as np
 
 from benchmarks.harness import Report, race
 from benchmarks.two_rates import ppo_rate, reinforce_rate
+from jaxpg import backends
 
 _INPUTS, _HIDDEN, _WIDTH = 4, 128, 64
 
@@ -22,15 +23,38 @@ _DEEP = 4 * _layers(2) - _INPUTS * _WIDTH
 _PPO = (1 + 4 * 3) * (_layers(2) + _layers(1)) - 4 * 2 * _INPUTS * _WIDTH
 
 
+def _product_rate(size: int) -> float:
+    matrix = jax.device_put(np.random.default_rng(0).random((size, size), np.float32))
+    product = jax.jit(lambda x: jax.numpy.matmul(x, x, precision="highest"))
+    return size**3 / race({"peak": lambda: product(matrix)}, rounds=9)["peak"]["seconds"]
+
+
+def _register_rate(chains: int = 4, links: int = 250, samples: int = 2**22) -> float:
+    """A kernel of nothing but independent multiply-adds, on numbers that stay in registers."""
+
+    def function(x: jax.Array) -> jax.Array:
+        totals = [x + chain for chain in range(chains)]
+        for _ in range(links):
+            totals = [total * x + x for total in totals]
+        return sum(totals)
+
+    kernel = jax.jit(lambda x: backends.resolve("auto").map_steps(function, x))
+    batch = jax.numpy.full((1, samples), 0.5)
+    return (
+        chains
+        * links
+        * samples
+        / race({"peak": lambda: kernel(batch)}, rounds=9)["peak"]["seconds"]
+    )
+
+
 def main() -> None:
     report = Report(__doc__)
     report.start()
-    on_cpu = jax.default_backend() == "cpu"
-    size, envs = (2048, 256) if on_cpu else (8192, 262_144)
-    matrix = jax.device_put(np.random.default_rng(0).random((size, size), np.float32))
-    # A large product in true float32 is the nearest that a program comes to the peak.
-    product = jax.jit(lambda x: jax.numpy.matmul(x, x, precision="highest"))
-    peak = size**3 / race({"peak": lambda: product(matrix)}, rounds=9)["peak"]["seconds"]
+    if jax.default_backend() == "cpu":
+        peak, envs = max(_product_rate(2048), _register_rate()), 256
+    else:
+        peak, envs = _product_rate(8192), 262_144
     measured = {
         "REINFORCE, 128": (_SHALLOW, reinforce_rate(envs, "128")),
         "REINFORCE, 64x64": (_DEEP, reinforce_rate(envs, "64x64")),
