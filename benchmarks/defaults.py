@@ -1,7 +1,7 @@
 """Whether the plain defaults learn, on every gymnax environment. Exits with 1 if they do not.
 
 In the median over seeds, no algorithm may end below where it began, and where one makes clear
-progress, all must.
+progress on every seed, all must.
 """
 
 import math

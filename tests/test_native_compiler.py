@@ -152,15 +152,10 @@ def test_summed_gradients_are_autodiffs_at_ragged_sizes(on, inputs, hidden, shap
 
 
 def test_an_update_compiles_for_neon(monkeypatch):
-    objects = []
-
-    def compile_only(on, source, vectorize):
-        objects.append(compiler.object_code(on, source, vectorize))
-        return f"kernel_{len(objects)}"
-
+    objects = set()
     monkeypatch.setattr(machine, "host", lambda: machine.NEON)
     algo = jaxpg.ppo("Pendulum-v1", num_envs=9, hidden=(20, 20), backend="native")
-    monkeypatch.setattr(compiler, "start", compile_only)
+    monkeypatch.setattr(compiler.Module, "start", lambda module: objects.add(module.compile()))
     jax.eval_shape(algo.step, jax.eval_shape(algo.init, jax.random.key(0)))
     assert len(objects) > 4
     assert {int.from_bytes(code[18:20], "little") for code in objects} == {183}  # ELF's AArch64

@@ -120,9 +120,8 @@ def self_play(
     if gradient == "exact" and batch_size is not None:
         raise ValueError('batch_size has no effect without gradient="sampled"')
     plays = checks.count("batch_size", _BATCH_SIZE if batch_size is None else batch_size)
-    stages = backends.resolve(
-        checks.choice("backend", backend, ("auto", "reference", "xla", "native"))
-    )
+    backend = checks.choice("backend", backend, ("auto", "reference", "xla", "native"))
+    stages = backends.resolve(backend)
     game = Game.of(payoff)
     (rows, columns), defaults = game.table.shape, _LEARNING_RATES[method]
     row = _Player("row", rows, fixed_row, row_learning_rate, defaults[0])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -68,35 +68,43 @@ def _engine() -> Any:
     return engine
 
 
-def _register(machine: Machine, source: str, name: str, vectorize: bool) -> None:
-    engine, code = _engine(), object_code(machine, source.replace(HANDLER, f"@{name}"), vectorize)
-    engine.add_object_file(binding.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    handler = ctypes.c_void_p(engine.get_function_address(name))
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+class Module:
+    """A kernel's source. With `vectorize`, its loops are scalar, and left to LLVM."""
 
+    def __init__(self, machine: Machine, source: str, vectorize: bool) -> None:
+        # The name follows from the code, so JAX's compilation cache can serve its callers.
+        self.name = "jaxpg_" + hashlib.sha256(f"{machine}{source}".encode()).hexdigest()[:32]
+        self.compile = partial(
+            object_code, machine, source.replace(HANDLER, f"@{self.name}"), vectorize
+        )
 
-def start(machine: Machine, source: str, vectorize: bool) -> str:
-    """Begin to compile, beside the tracing that is still to come. Gives the kernel's name.
+    def _register(self) -> None:
+        engine = _engine()
+        engine.add_object_file(binding.ObjectFileRef.from_data(self.compile()))
+        engine.finalize_object()
+        handler = ctypes.c_void_p(engine.get_function_address(self.name))
+        jax.ffi.register_ffi_target(self.name, jax.ffi.pycapsule(handler), platform="cpu")
 
-    That follows from the code alone, so JAX's compilation cache can serve programs that call it.
-    """
-    name = "jaxpg_" + hashlib.sha256(f"{machine}{source}".encode()).hexdigest()[:32]
-    with _lock:
-        if name not in _started and not _is_dry_run.get():
-            _started[name] = _background.submit(_register, machine, source, name, vectorize)
-    return name
+    def _registered(self) -> Future[None]:
+        with _lock:
+            if self.name not in _started:
+                _started[self.name] = _background.submit(self._register)
+        return _started[self.name]
+
+    def start(self) -> None:
+        """Compile beside the tracing that is still to come, after those that started earlier."""
+        if not _is_dry_run.get():
+            self._registered()
+
+    def wait(self) -> None:
+        self._registered().result()
 
 
 @contextmanager
 def dry_run() -> Iterator[None]:
-    """Kernels that are written in here will never run."""
+    """Kernels that are written in here are not compiled unless they come to run."""
     before = _is_dry_run.set(True)
     try:
         yield
     finally:
         _is_dry_run.reset(before)
-
-
-def wait_for(name: str) -> None:
-    _started[name].result()

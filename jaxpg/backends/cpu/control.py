@@ -75,6 +75,7 @@ def _kernel(call: Call, code: Code, operation: Operation, operands: list[Array])
     if code.lanes > 1 or operation.results[0].shape[0] > 1:
         raise UnsupportedError("a kernel for each sample")
     kernel = operation.params["kernel"]
+    kernel.module.start()  # so that it is there when this one is linked
     with code.inside(arrays.innermost(*operands)):
         results = [Stored(code, like, varies=False) for like in operation.results]
         given, wanted = ([x.stored().memory for x in side] for side in (operands, results))

@@ -12,6 +12,8 @@ from jax import lax
 from jaxpg.backends.cpu import elementary
 from jaxpg.backends.cpu.vectors import BOOL, FLOAT, INT, Vector, fma, maximum, minimum, where
 
+_OPERATORS = "abs add eq ge gt le lt mul ne neg sub xor"
+_ELEMENTARY = "cos erf_inv exp expm1 log log1p logistic sin tanh"
 _FROM_THE_LIBRARY = "acos asin atan atan2 cbrt pow tan"
 
 
@@ -101,15 +103,8 @@ def _intrinsic(name: str) -> Callable[[Vector], Vector]:
 
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
-    **{
-        name: getattr(operator, name)
-        for name in ["abs", "add", "eq", "ge", "gt", "le", "lt", "mul", "ne", "neg", "sub", "xor"]
-    },
-    **{
-        name: getattr(elementary, name)
-        for name in ["cos", "erf_inv", "exp", "expm1", "log", "log1p"]
-    },
-    **{name: getattr(elementary, name) for name in ("logistic", "sin", "tanh")},
+    **{name: getattr(operator, name) for name in _OPERATORS.split()},
+    **{name: getattr(elementary, name) for name in _ELEMENTARY.split()},
     **{name: _intrinsic(name) for name in ("ceil", "floor", "sqrt")},
     **{name: functools.partial(_library, name) for name in _FROM_THE_LIBRARY.split()},
     "add_any": operator.add,
@@ -142,31 +137,5 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
 # The parameters that they take. The others do not change a value.
 PARAMETERS = "new_dtype", "rounding_method", "y"
 # Those that take one instruction or so, and are cheaper to do again than to store.
-CHEAP = frozenset(
-    [
-        "abs",
-        "add",
-        "add_any",
-        "and",
-        "bitcast_convert_type",
-        "convert_element_type",
-        "eq",
-        "ge",
-        "gt",
-        "le",
-        "lt",
-        "max",
-        "min",
-        "mul",
-        "ne",
-        "neg",
-        "not",
-        "one_minus_square",
-        "or",
-        "select_n",
-        "square",
-        "stop_gradient",
-        "sub",
-        "xor",
-    ]
-)
+CHEAP = {*_OPERATORS.split(), "add_any", "and", "max", "min", "not", "or", "select_n", "square"}
+CHEAP |= {"bitcast_convert_type", "convert_element_type", "one_minus_square", "stop_gradient"}

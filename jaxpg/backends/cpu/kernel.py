@@ -113,8 +113,9 @@ class Kernel:
             results = plain(*jax.tree.unflatten(structure, map(_as_given, words, likes)))
             return list(map(_as_words, jax.tree.leaves(results), wanted))
 
-        name = compiler.start(code.machine, self._source(shards, shard_bytes), code.lanes == 1)
+        module = compiler.Module(code.machine, self._source(shards, shard_bytes), code.lanes == 1)
+        module.start()
         shapes = tuple(map(_shape_as_words, wanted))
-        compiled = primitive.Compiled(name, shapes, code.work * shards, of_words)
+        compiled = primitive.Compiled(module.name, shapes, module, code.work * shards, of_words)
         words = primitive.call(compiled, *map(_as_words, given, likes))
         return jax.tree.unflatten(jax.tree.structure(self._results), map(_as_given, words, wanted))

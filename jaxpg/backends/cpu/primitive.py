@@ -10,7 +10,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from jaxpg.backends.cpu import compiler
+from jaxpg.backends.cpu.compiler import Module
 from jaxpg.backends.lanes.program import differentiable_as
 
 
@@ -18,6 +18,7 @@ from jaxpg.backends.lanes.program import differentiable_as
 class Compiled:
     name: str
     results: tuple[jax.ShapeDtypeStruct, ...]
+    module: Module = field(compare=False)
     work: int  # about how many instructions it runs
     plain: Callable[..., list[Any]] = field(compare=False)  # the same function in ordinary JAX
 
@@ -71,7 +72,7 @@ def _plainly(*operands: Any, kernel: Compiled) -> list[Any]:
 def _lowered_for_cpu(context: Any, *operands: Any, kernel: Compiled) -> Any:
     if context.module_context.lowering_parameters.for_export:  # it must run without jaxpg
         return mlir.lower_fun(_plainly)(context, *operands, kernel=kernel)
-    compiler.wait_for(kernel.name)
+    kernel.module.wait()
     return jax.ffi.ffi_lowering(kernel.name)(context, *operands)
 
 

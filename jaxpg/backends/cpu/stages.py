@@ -33,10 +33,8 @@ def _discounted_sums(machine: Machine, terms: Array, discount: Array) -> Array:
         total = reference.accumulate(later, now[0], discount if now[1] is None else now[1])
         return total, total, True
 
-    loop, inputs = (
-        Loop(jnp.zeros_like, step, lambda _: None),
-        (terms, discount if discount.ndim else None),
-    )
+    loop = Loop(jnp.zeros_like, step, lambda _: None)
+    inputs = terms, discount if discount.ndim else None
     return stepped(machine, loop, terms[0], len(terms), inputs, reverse=True)[1]
 
 
@@ -94,7 +92,8 @@ def unsupported_reasons(machine: Machine, workload: Workload) -> dict[str, str |
 
     def outputs(model: Model, params: PyTree, observation: PyTree) -> tuple[Array, None]:
         leaves = jax.tree.leaves(model.predict(params, None, observation))
-        return sum((jnp.sum(x) for x in leaves), jnp.zeros(())), None
+        floats = [x for x in leaves if jnp.issubdtype(jax.typeof(x).dtype, jnp.floating)]
+        return sum(map(jnp.sum, floats), jnp.zeros(())), None
 
     def try_them(seeds: Array) -> None:
         player = workload.make_player()
@@ -105,10 +104,8 @@ def unsupported_reasons(machine: Machine, workload: Workload) -> dict[str, str |
             attempt("the rollout", rollout.segment, player, positions, seeds)
         seen = jax.tree.map(lambda x: x[None], positions.observation)
         for name, (model, params) in workload.make_networks().items():
-            objective = partial(outputs, model)
-            attempt(
-                f"the {name}'s gradient", gradient.summed_gradient, objective, params, seen, None
-            )
+            batch = partial(outputs, model), params, seen, None
+            attempt(f"the {name}'s gradient", gradient.summed_gradient, *batch)
 
     with compiler.dry_run():
         jax.eval_shape(try_them, jax.ShapeDtypeStruct((workload.num_envs, 2), jnp.uint32))

@@ -34,11 +34,9 @@ class Loop(NamedTuple):
 def _lanes(machine: Machine, count: int) -> int:
     """Two registers hide each other's latency, but a small batch is better split in two."""
     register = machine.register_lanes
-    return (
-        2 * register
-        if count > 2 * register
-        else min(register, max(1 << (count - 1).bit_length(), 4))
-    )
+    if count > 2 * register:
+        return 2 * register
+    return next(lanes for lanes in (4, 8, register) if lanes >= min(count, register))
 
 
 def _far_from_the_last(shard: Index, tiles: int) -> Index:

@@ -8,7 +8,7 @@ from typing import Any
 from jaxpg.backends.cpu.arrays import FEW, Array, flat_index, places
 from jaxpg.backends.cpu.code import CACHE_LINE, Code, Pointer, UnsupportedError
 from jaxpg.backends.cpu.products import add_product, blocks, nonzero_blocks
-from jaxpg.backends.cpu.tiles import transposed
+from jaxpg.backends.cpu.tiles import swaps, transposed
 from jaxpg.backends.cpu.vectors import FLOAT, Index, Vector, fma, minimum, where
 
 # Entries, in a layer's gradient and in any other. A table's is mostly zeros, which XLA skips.
@@ -70,8 +70,7 @@ def _sum_of_each(rows: list[Vector]) -> Vector:
     """Lane i holds the sum of row i. Each round adds the two halves of a transposition's round."""
     count = len(rows)
     while (size := len(rows) // 2) >= 1:
-        low = [count + j - size if j & size else j for j in range(count)]
-        high = [place + size for place in low]
+        low, high = swaps(count, size)
         pairs = zip(rows[:size], rows[size:], strict=True)
         rows = [a.shuffled(low, b) + a.shuffled(high, b) for a, b in pairs]
     return rows[0]
@@ -97,9 +96,8 @@ class _AsProduct:
                 for lane in code.range(code.lanes):
                     factors = [left.memory.at(row, code.lanes).at(lane).load() for row in rows]
                     others = [right.at(lane * self._groups + g, side).load(side) for g in groups]
-                    for total, (a, b) in zip(
-                        totals, itertools.product(factors, others), strict=True
-                    ):
+                    pairs = itertools.product(factors, others)
+                    for total, (a, b) in zip(totals, pairs, strict=True):
                         total.set(fma(a, b, total.get()))
                 for address, total in zip(addresses, totals, strict=True):
                     address.store(total.get())

@@ -8,13 +8,18 @@ from jaxpg.backends.cpu.code import Code, Pointer
 from jaxpg.backends.cpu.vectors import BOOL, INT, LONG, Index, Vector, minimum, where
 
 
+def swaps(lanes: int, size: int) -> tuple[list[int], list[int]]:
+    """Two shuffles of a pair of rows: one takes the even blocks of `size`, and one the odd ones."""
+    even = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
+    return even, [place + size for place in even]
+
+
 def transposed(rows: list[Vector], wide_first: bool = True) -> list[Vector]:
     """A square's columns. Each round swaps blocks of one size, and the rounds commute."""
     count = len(rows)
     sizes = [1 << power for power in range(count.bit_length() - 1)]
     for size in reversed(sizes) if wide_first else sizes:
-        low = [count + j - size if j & size else j for j in range(count)]
-        high = [place + size for place in low]
+        low, high = swaps(count, size)
         rows = [
             rows[i & ~size].shuffled(high if i & size else low, rows[i | size])
             for i in range(count)
@@ -38,9 +43,8 @@ class Tile:
     @classmethod
     def of_range(cls, code: Code, first: Vector, total: int) -> "Tile":
         rows = minimum(code.lane_numbers() + first, total - 1)
-        return cls(
-            code, rows, first, first + code.lanes <= total, minimum(total - first, code.lanes)
-        )
+        count = minimum(total - first, code.lanes)
+        return cls(code, rows, first, count == code.lanes, count)
 
     def load(self, array: Pointer, like: Any) -> Stored:
         result = Stored(self._code, like, varies=True)
@@ -69,9 +73,8 @@ class Tile:
                 for lane in self._code.range(self.count):
                     array.at(self._rows.at(lane).load()).store(spare.at(lane).load())
             return
-        for rows, columns in self._squares(
-            array, value.stored() if value.varies else value.copied(True)
-        ):
+        stored = value.stored() if value.varies else value.copied(varies=True)
+        for rows, columns in self._squares(array, stored):
             square = [column.load(len(rows)).astype(array.dtype) for column in columns]
             unused = Vector(self._code, "poison", array.dtype, len(rows))
             square += [unused] * (len(rows) - len(square))
@@ -113,21 +116,16 @@ def tiles_in_mask(
 
     # Episodes are longest in the first rows, so the shards take turns.
     turn = min(-(-tiles // shards), 16)
-    cursor, queued, queue = (
-        code.variable(shard * turn),
-        code.variable(0),
-        code.allocate(INT, 2 * lanes),
-    )
+    cursor, queued = code.variable(shard * turn), code.variable(0)
+    queue = code.allocate(INT, 2 * lanes)
     first, is_whole = code.variable(0), code.variable(code.constant(False, BOOL))
     with code.loop(runs=-(-tiles // shards)) as leave_unless:
         is_whole.set(False)
         with code.loop() as stop_unless:
-            stop_unless(
-                ((number := cursor.get()) < tiles) & (queued.get() < lanes) & ~is_whole.get()
-            )
-            cursor.set(
-                number + where((number + 1) % turn == 0, number.like((shards - 1) * turn + 1), 1)
-            )
+            number = cursor.get()
+            stop_unless((number < tiles) & (queued.get() < lanes) & ~is_whole.get())
+            ends_turn = (number + 1) % turn == 0
+            cursor.set(where(ends_turn, number + (shards - 1) * turn, number) + 1)
             first.set(start := number * lanes)
             some, every = _look_ahead(code, mask, start, total)
             is_whole.set(every)
@@ -140,9 +138,8 @@ def tiles_in_mask(
         taken = where(whole, 0, minimum(waiting, lanes))
         queued.set(waiting - taken)
         counts, last = code.lane_numbers() < taken, queue.at(waiting - taken)
-        rows = where(
-            whole, code.lane_numbers() + first.get(), where(counts, last.load(lanes), last.load())
-        )
+        queued_rows = where(counts, last.load(lanes), last.load())
+        rows = where(whole, code.lane_numbers() + first.get(), queued_rows)
         yield Tile(code, rows, first.get(), whole, where(whole, lanes, taken))
 
 
