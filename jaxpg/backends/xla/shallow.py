@@ -5,6 +5,7 @@ unit, every parameter's gradient follows from the sum over samples of d * x * g.
 is stored, and the outputs that the rollout computed are not computed again.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -65,7 +66,8 @@ class Shallow(struct.PyTreeNode):
     def outputs_from_distribution(self, features: Array, played: Any) -> Float[Array, " output"]:
         if isinstance(played, Gaussian):
             return _known_outputs(self, features, played.mean)
-        logits = played.logits - played.logits.max()  # so that an overflow is NaN, as in a softmax
+        # Less the largest, so that an overflow is NaN, as it is in a softmax.
+        logits = played.logits - functools.reduce(jnp.maximum, played.logits)
         return _known_outputs(self, features, logits[1:] - logits[0])
 
     def gradient(self, moments: Moments, bias: Array, log_std: Array | None) -> "Shallow":
