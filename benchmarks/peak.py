@@ -40,12 +40,8 @@ def _register_rate(chains: int = 4, links: int = 250, samples: int = 2**22) -> f
 
     kernel = jax.jit(lambda x: backends.resolve("auto").map_steps(function, x))
     batch = jax.numpy.full((1, samples), 0.5)
-    return (
-        chains
-        * links
-        * samples
-        / race({"peak": lambda: kernel(batch)}, rounds=9)["peak"]["seconds"]
-    )
+    seconds = race({"peak": lambda: kernel(batch)}, rounds=9)["peak"]["seconds"]
+    return chains * links * samples / seconds
 
 
 def main() -> None:

@@ -88,10 +88,8 @@ def _same_settings(options: dict[str, Any], python: str) -> dict[str, float]:
         algo = jaxpg.a2c(**{name: x for name, x in options.items() if name not in _ONE_STEP})
     else:
         algo = jaxpg.ppo(**options)
-    state, command = (
-        algo.init(jax.random.key(0)),
-        [python, "-m", *_rejax("speed", updates, options)],
-    )
+    state = algo.init(jax.random.key(0))
+    command = [python, "-m", *_rejax("speed", updates, options)]
     with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, cwd=ROOT, bufsize=0) as peer:
         peer.stdout.readline()
 

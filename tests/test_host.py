@@ -104,7 +104,7 @@ def test_a_containers_limit_is_found(tmp_path, listing, files, limits):
     ],
 )
 def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, listing, files, cores):
-    monkeypatch.setattr(devices.psutil.Process, "cpu_affinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     assert devices.usable_cores(control_groups(tmp_path, listing, files)) == cores
 
 

@@ -13,8 +13,7 @@ from random_programs import random_program
 import jaxpg
 from jaxpg.backends import reference
 from jaxpg.backends.cpu import compiler, elementwise, gradient, machine, samples, serial, steps
-from jaxpg.backends.cpu.code import UnsupportedError
-from jaxpg.backends.lanes.operations import OPERATIONS, Kind
+from jaxpg.backends.lanes.operations import OPERATIONS, Kind, UnsupportedError
 
 pytestmark = pytest.mark.native
 HOST = machine.host()

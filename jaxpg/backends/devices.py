@@ -68,10 +68,8 @@ def container_limits(root: Path = Path("/")) -> Iterator[int]:
 
 def usable_cores(root: Path = Path("/")) -> int:
     """The cores that this process may run on, or as many as its container's quota pays for."""
-    this = psutil.Process()  # which has no affinity on macOS
-    cores = len(this.cpu_affinity()) if hasattr(this, "cpu_affinity") else os.cpu_count() or 1
     quotas = (max(round(quota / period), 1) for quota, period in _group_limits(_CPU_FILES, root))
-    return min([cores, *quotas])
+    return min([len(os.sched_getaffinity(0)), *quotas])
 
 
 def memory_bytes(device: Any) -> int:

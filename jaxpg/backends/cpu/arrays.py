@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpg.backends.cpu.code import Code, Pointer, Scope, UnsupportedError
+from jaxpg.backends.cpu.code import Code, Pointer, Scope
 from jaxpg.backends.cpu.vectors import BOOL, BYTE, FLOAT, INT, KEY, Index, Vector, where
+from jaxpg.backends.lanes.operations import UnsupportedError
 
 FEW = 8  # loops over this many entries are unrolled
 _MOST_REDONE = 2  # instructions per entry; a dearer array is stored if it is read twice

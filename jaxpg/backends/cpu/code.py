@@ -9,16 +9,23 @@ from typing import Any
 import numpy as np
 
 from jaxpg.backends.cpu.machine import Machine
-from jaxpg.backends.cpu.vectors import BOOL, BYTE, INT, LONG, Index, Vector, literal, type_name
+from jaxpg.backends.cpu.vectors import (
+    BOOL,
+    BYTE,
+    INT,
+    LONG,
+    Index,
+    Vector,
+    literal,
+    minimum,
+    type_name,
+)
+from jaxpg.backends.lanes.operations import UnsupportedError
 
 CACHE_LINE = 64
 _MOST_INSTRUCTIONS = 40_000  # which bounds the time to compile
 _MOST_SCRATCH_BYTES = 2**24  # for each thread
 _MOST_VECTOR_BYTES = 3 * 2**20  # of all its values together, which bounds what spills to the stack
-
-
-class UnsupportedError(Exception):
-    """Names something that a kernel cannot do."""
 
 
 @dataclass(eq=False)
@@ -226,6 +233,11 @@ class Code:
             leave_unless((index := counter.get()) < count)
             yield index
             counter.set(self.do(f"add nuw nsw {index}, 1", index.dtype))
+
+    def windows(self, size: int, width: int, unroll: int = 1) -> Iterator[Index]:
+        """The same over the starts of runs that cover `size`. The last may overlap another."""
+        for number in self.range(-(-size // width), unroll):
+            yield minimum(number * width, size - width)
 
     @contextmanager
     def _nested(self, runs: int) -> Iterator[list[str]]:

@@ -6,9 +6,10 @@ import jax
 
 from jaxpg.backends.cpu import arrays, elementwise, layouts
 from jaxpg.backends.cpu.arrays import Array, Like, Place, Stored
-from jaxpg.backends.cpu.code import Code, Pointer, UnsupportedError
+from jaxpg.backends.cpu.code import Code, Pointer
 from jaxpg.backends.cpu.ffi import Frame
 from jaxpg.backends.cpu.vectors import LONG, Vector
+from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.backends.lanes.program import Operation, Program
 
 Call = Callable[[Program, Sequence[Array]], list[Array]]  # translates a program that one holds

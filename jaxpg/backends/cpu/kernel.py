@@ -9,11 +9,12 @@ from jaxtyping import PyTree
 
 from jaxpg.backends.cpu import compiler, primitive, threads
 from jaxpg.backends.cpu.arrays import Stored, dtype_in_code
-from jaxpg.backends.cpu.code import Code, Pointer, UnsupportedError
+from jaxpg.backends.cpu.code import Code, Pointer
 from jaxpg.backends.cpu.ffi import Frame
 from jaxpg.backends.cpu.machine import Machine
 from jaxpg.backends.cpu.traced import with_axes
 from jaxpg.backends.cpu.vectors import BOOL, BYTE, INT, KEY, LONG, Vector
+from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.sizes import size_in_bytes
 
 _WORK = "internal i64 @work(ptr %frame, i64 %member, i64 %shard, ptr noalias %scratch, ptr %sums)"

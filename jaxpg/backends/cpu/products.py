@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from jaxpg.backends.cpu.arrays import FEW, Array, Like, Place, Stored, flat_index, innermost, places
-from jaxpg.backends.cpu.code import Code, UnsupportedError
+from jaxpg.backends.cpu.code import Code
 from jaxpg.backends.cpu.layouts import replaced
 from jaxpg.backends.cpu.vectors import FLOAT, INT, LONG, Index, Vector, fma, minimum
+from jaxpg.backends.lanes.operations import UnsupportedError
 
 _LEAST_SPARSE = 129  # inputs of a layer; so many are often a grid that is mostly empty
 # For larger layers than these, XLA's products make better use of the cache.

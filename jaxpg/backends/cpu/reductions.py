@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxpg.backends.cpu import elementwise, layouts
 from jaxpg.backends.cpu.arrays import FEW, Array, Like, Place, Stored, flat_index, innermost, places
-from jaxpg.backends.cpu.code import UnsupportedError
 from jaxpg.backends.cpu.layouts import replaced
 from jaxpg.backends.cpu.vectors import FLOAT, INT, Vector, where
+from jaxpg.backends.lanes.operations import UnsupportedError
 
 _MOST_SORTED = 128  # every pair is compared
 

@@ -13,13 +13,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
+from jaxpg.backends import reference
 from jaxpg.backends.cpu import arrays, sums
-from jaxpg.backends.cpu.code import UnsupportedError
 from jaxpg.backends.cpu.kernel import Kernel
 from jaxpg.backends.cpu.machine import Machine
 from jaxpg.backends.cpu.tiles import tiles_in_mask
 from jaxpg.backends.cpu.traced import trace, with_axes, without_axes
 from jaxpg.backends.interface import Mask
+from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.backends.xla import tiles as on_xla
 from jaxpg.backends.xla.tuning import CPU
 
@@ -60,7 +61,7 @@ def mapped(
     def plain(shared: list[Array], samples: PyTree, mask: Mask | None) -> Array:
         function = partial(traced.in_jax, shared)
         if mask is None:
-            return jax.vmap(jax.vmap(function))(samples)
+            return reference.map_steps(function, samples)
         return on_xla.map_steps(CPU, function, samples, mask)
 
     values = kernel.run(plain, shards)

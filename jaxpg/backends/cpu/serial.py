@@ -15,10 +15,10 @@ from jaxtyping import Array, PyTree
 
 from jaxpg.backends.cpu import arrays, layouts
 from jaxpg.backends.cpu.arrays import Stored
-from jaxpg.backends.cpu.code import UnsupportedError
 from jaxpg.backends.cpu.kernel import Kernel
 from jaxpg.backends.cpu.machine import Machine
 from jaxpg.backends.cpu.traced import Traced, check_carry, trace, with_axes, without_axes
+from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.backends.lanes.program import Program
 
 

@@ -11,10 +11,10 @@ from jaxtyping import Array, PyTree
 
 from jaxpg.backends import reference
 from jaxpg.backends.cpu import compiler, gradient, rollout, samples, serial
-from jaxpg.backends.cpu.code import UnsupportedError
 from jaxpg.backends.cpu.machine import Machine
 from jaxpg.backends.cpu.steps import Loop, stepped
 from jaxpg.backends.interface import Backend, Mask, Workload
+from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.backends.xla import batching
 from jaxpg.models import Model
 

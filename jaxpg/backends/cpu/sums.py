@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxpg.backends.cpu.arrays import FEW, Array, flat_index, places
-from jaxpg.backends.cpu.code import CACHE_LINE, Code, Pointer, UnsupportedError
+from jaxpg.backends.cpu.code import CACHE_LINE, Code, Pointer
 from jaxpg.backends.cpu.products import add_product, blocks, nonzero_blocks
 from jaxpg.backends.cpu.tiles import swaps, transposed
 from jaxpg.backends.cpu.vectors import FLOAT, Index, Vector, fma, minimum, where
+from jaxpg.backends.lanes.operations import UnsupportedError
 
 # Entries, in a layer's gradient and in any other. A table's is mostly zeros, which XLA skips.
 _MOST_IN_A_LAYER, _MOST_IN_A_TABLE = 2**15, 2**11
@@ -57,8 +58,7 @@ class _ByLane:
     def write(self, result: Pointer) -> None:
         code, side, size, shape = self._x.code, self._side, self._x.size, self._x.shape
         width = min(side, size)
-        for block in code.range(-(-size // width)):
-            start = minimum(block * width, size - width)
+        for start in code.windows(size, width):
             entries = [start + min(i, width - 1) for i in range(side)]
             if self._is_turned:
                 entries = [i % shape[1] * shape[0] + i // shape[1] for i in entries]
@@ -119,8 +119,7 @@ class _AsProduct:
         code, side, (rows, columns) = self._x.code, self._side, self._x.shape
         width = min(side, columns)
         for row in code.range(rows):
-            for group in code.range(self._groups, 4):
-                start = minimum(group * width, columns - width)
+            for start in code.windows(columns, width, unroll=4):
                 sums = self._sums.at(row * self._groups, side).at(start).load(width)
                 result.at(row, columns).at(start).store(sums)
 
@@ -166,8 +165,7 @@ def over_shards(
             continue
         total.write(Pointer(x.code, "%sums").at(start).to(result.dtype))
         width = min(4 * finish.machine.register_lanes, size)
-        for block in finish.range(-(-size // width)):
-            place = minimum(block * width, size - width)
+        for place in finish.windows(size, width):
             so_far = finish.variable(finish.constant(0, result.dtype).widened(width))
             for shard in finish.range(shards):
                 own = Pointer(finish, "%sums").at(shard, shard_bytes).at(start).to(result.dtype)

@@ -93,8 +93,7 @@ class Tile:
         width = min(side, lanes.size)
         for part in code.range(code.lanes // side):
             samples = [self._rows.at(part * side + lane).load() for lane in range(side)]
-            for block in code.range(-(-lanes.size // width)):
-                start = minimum(block * width, lanes.size - width)
+            for start in code.windows(lanes.size, width):
                 corner = lanes.memory.at(start, code.lanes).at(part * side)
                 rows = [array.at(start).at(sample, lanes.size) for sample in samples]
                 yield rows, [corner.at(entry, code.lanes) for entry in range(width)]

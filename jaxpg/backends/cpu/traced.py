@@ -8,8 +8,9 @@ from jaxtyping import PyTree
 
 from jaxpg.backends.cpu import translation
 from jaxpg.backends.cpu.arrays import Array
-from jaxpg.backends.cpu.code import Code, UnsupportedError
+from jaxpg.backends.cpu.code import Code
 from jaxpg.backends.lanes import program
+from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.backends.lanes.program import Operation, Program
 
 

@@ -20,9 +20,9 @@ from jaxpg.backends.cpu import (
     reductions,
 )
 from jaxpg.backends.cpu.arrays import Array, Place
-from jaxpg.backends.cpu.code import Code, UnsupportedError
+from jaxpg.backends.cpu.code import Code
 from jaxpg.backends.cpu.vectors import Vector
-from jaxpg.backends.lanes.operations import Kind
+from jaxpg.backends.lanes.operations import Kind, UnsupportedError
 from jaxpg.backends.lanes.program import Operation, Program, Slot
 
 _MOST_WRITTEN_IN = 64  # entries of a constant that become part of the code

@@ -15,7 +15,8 @@ from jaxpg.backends.gpu import elementwise, requirements
 from jaxpg.backends.gpu.launch import THREADS, Tile, launch, padded
 from jaxpg.backends.interface import Playable
 from jaxpg.backends.lanes import lanewise
-from jaxpg.backends.lanes.lanewise import Lanewise, UnsupportedError
+from jaxpg.backends.lanes.lanewise import Lanewise
+from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.backends.xla import shallow
 from jaxpg.backends.xla.rollout import BlockPlayer
 from jaxpg.backends.xla.shallow import Shallow

@@ -17,14 +17,11 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxpg.backends.lanes import cells, program
+from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.backends.lanes.program import Operation
 
 # Every cell takes a register, and every operation on one takes an instruction.
 _MOST_CELLS = 64
-
-
-class UnsupportedError(Exception):
-    """Names something that a kernel cannot do."""
 
 
 def _check(value: Any) -> None:

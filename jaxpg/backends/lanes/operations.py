@@ -4,6 +4,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 
+class UnsupportedError(Exception):
+    """Names something that a kernel cannot do."""
+
+
 class Kind(Enum):
     ELEMENTWISE = auto()
     LAYOUT = auto()  # moves entries to places that are known in advance
@@ -28,13 +32,9 @@ _ROWS = (
     (Kind.ELEMENTWISE, "f", "atan2 ceil cos div erf exp floor log logistic rem round rsqrt"),
     (Kind.ELEMENTWISE, "f", "sign sin sqrt tanh"),
     (Kind.ELEMENTWISE, "ib", "and not or xor"),
-    (Kind.ELEMENTWISE, "", "add_any bitcast_convert_type erf_inv log1p pow"),
+    (Kind.ELEMENTWISE, "", "add_any bitcast_convert_type erf_inv log1p one_minus_square pow"),
     (Kind.ELEMENTWISE, "", "acos asin atan cbrt exp2 expm1 is_finite le_to lt_to tan"),
-    (
-        Kind.ELEMENTWISE,
-        "",
-        "one_minus_square shift_left shift_right_arithmetic shift_right_logical",
-    ),
+    (Kind.ELEMENTWISE, "", "shift_left shift_right_arithmetic shift_right_logical"),
     (Kind.LAYOUT, "fib", "broadcast_in_dim concatenate copy iota reshape rev slice squeeze stack"),
     (Kind.LAYOUT, "fib", "transpose unstack"),
     (Kind.LAYOUT, "", "name pad split tile"),
