@@ -1,12 +1,13 @@
 """`metrics.csv` after a spreadsheet, pandas or a crash has had it."""
 
 import io
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from jaxpg.runs import log
+from jaxpg.runs import log, tensorboard
 
 UPDATES = np.arange(1, 6)
 COLUMNS = {name: UPDATES + 10 * i for i, name in enumerate(log.FORMATS)} | {
@@ -81,3 +82,11 @@ def test_a_file_that_cannot_be_read_is_named_and_never_cut(path, change, cause):
     with pytest.raises(ValueError, match=cause):
         log.rewind(path, 3)
     assert path.read_bytes() == content
+
+
+def test_a_resume_within_the_same_second_keeps_the_earlier_tensorboard_events(tmp_path):
+    with mock.patch("time.time", return_value=1.8e9):
+        for env_steps in 0, 100:
+            with tensorboard.writer(tmp_path, env_steps):
+                pass
+    assert len(list(tmp_path.iterdir())) == 2

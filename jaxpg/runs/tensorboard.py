@@ -1,6 +1,7 @@
 """Live metrics for TensorBoard."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,9 @@ def writer(folder: Path, env_steps: int) -> Iterator[Callable[["Chunk"], None]]:
     """A callback that writes events, hiding any that an earlier process wrote past `env_steps`."""
     from tensorboardX import SummaryWriter
 
-    with SummaryWriter(str(folder), purge_step=env_steps + 1, flush_secs=2) as events:
+    # A file is named by its second, so a prompt resume would otherwise write over the last one.
+    settings = {"purge_step": env_steps + 1, "filename_suffix": f".{time.time_ns()}"}
+    with SummaryWriter(str(folder), flush_secs=2, **settings) as events:
 
         def write(chunk: "Chunk") -> None:
             steps = chunk.metrics["env_steps"]
