@@ -4,12 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-import optax
-from jax.flatten_util import ravel_pytree
 
 import jaxpg
 from jaxpg import gradient, returns, rollout
+from jaxpg.bench.agreement import errors, relative_error
+from jaxpg.presets import Preset
 
 CLASSIC_CONTROL = (
     "CartPole-v1",
@@ -20,27 +19,8 @@ CLASSIC_CONTROL = (
 )
 
 
-def relative_error(found: Any, wanted: Any) -> float:
-    found, wanted = (
-        np.concatenate([np.asarray(leaf, np.float64).ravel() for leaf in jax.tree.leaves(tree)])
-        for tree in (found, wanted)
-    )
-    return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
-
-
-def one_update(backend: str, env: Any, key: jax.Array, **options: Any) -> tuple[jax.Array, Any]:
-    """One update's gradient and metrics, from weights that make the policy far from uniform."""
-    options = {"weight_init": "uniform", "baseline": "none", "entropy_coef": 0.01} | options
-    algo = jaxpg.reinforce(env, backend=backend, optimizer=optax.sgd(1.0), **options)
-    before = algo.init(key)
-    after, metrics = algo.step(before)
-    return ravel_pytree(after.params)[0] - ravel_pytree(before.params)[0], metrics
-
-
-def update_error(env: Any, **options: Any) -> float:
-    """The larger relative difference between the backends: in the gradient or in the metrics."""
-    both = (one_update(name, env, jax.random.key(0), **options) for name in ("fused", "reference"))
-    return max(relative_error(*pair) for pair in zip(*both, strict=True))
+def update_error(env: Any, algo: str = "reinforce", **options: Any) -> float:
+    return errors(Preset("", algo), ["fused"], env=env, **options)["fused"]
 
 
 def float64_error(algo: jaxpg.Algorithm, params: Any) -> float:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import timed
+from jaxpg.bench.timing import timed
 
 # A process inherits its parent's peak memory, so a small one stands in between.
 _PEAK_KILOBYTES = """

@@ -8,9 +8,10 @@ import jax
 
 import jaxpg
 from benchmarks.commands import Sandbox, sandbox
-from benchmarks.harness import Report, in_process, timed
+from benchmarks.harness import Report, in_process
 from benchmarks.solving import SOLVED
 from benchmarks.workloads import HEADLINE, Workload, reinforce_solve_seconds, steps_of
+from jaxpg.bench.timing import timed
 from jaxpg.runs import log
 
 

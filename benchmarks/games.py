@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from scipy import optimize, special
 
-from benchmarks.harness import Report, timed
+from benchmarks.harness import Report
 from jaxpg import games
+from jaxpg.bench.timing import timed
 
 _CHUNK = 20
 

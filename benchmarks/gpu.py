@@ -1,4 +1,4 @@
-"""On an NVIDIA GPU: checks that the fused kernels agree with XLA, and then times them."""
+"""On an NVIDIA GPU: checks that the fused kernels agree with the reference, and then times them."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,8 +11,8 @@ from benchmarks import agreement
 from benchmarks.harness import Report
 from benchmarks.scaling import agents_solved
 from benchmarks.workloads import Workload, reinforce_solve_seconds, trained_params
+from jaxpg.bench.agreement import TOLERANCE
 
-_TOLERANCE = 1e-3
 _SIZES = 64, 1024, 16_384, 65_536, 262_144
 _MOST_PLAIN = 65_536  # beyond this, its activations do not fit in 80 GB
 
@@ -20,7 +20,7 @@ _MOST_PLAIN = 65_536  # beyond this, its activations do not fit in 80 GB
 def _agreement() -> list[dict[str, Any]]:
     def update(env: str) -> dict[str, Any]:
         error = agreement.update_error(env, num_envs=37, horizon=47)
-        return {"check": f"one update against XLA's, {env}", "relative error": error}
+        return {"check": f"one update against the reference's, {env}", "relative error": error}
 
     with ThreadPoolExecutor() as pool:  # compilation overlaps
         rows = list(pool.map(update, agreement.CLASSIC_CONTROL))
@@ -47,7 +47,7 @@ def main() -> None:
     report = Report(__doc__)
     report.start()
     report.table("Agreement", checks := _agreement())
-    if not all(check["relative error"] < _TOLERANCE for check in checks):
+    if not all(check["relative error"] < TOLERANCE for check in checks):
         raise SystemExit("The kernels disagree, so their speed means nothing.")
     trained_params("CartPole-v1", "128")
     report.table("Training on full-length episodes", rows := list(map(_throughput, _SIZES)))

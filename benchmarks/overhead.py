@@ -8,8 +8,9 @@ import jax
 import psutil
 
 import jaxpg
-from benchmarks.harness import Report, timed
+from benchmarks.harness import Report
 from benchmarks.workloads import STILL, trained_params
+from jaxpg.bench.timing import timed
 from jaxpg.cli import progress
 from jaxpg.runs.directory import RunDirectory
 from jaxpg.runs.record import Plan

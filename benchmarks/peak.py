@@ -3,9 +3,10 @@
 import jax
 import numpy as np
 
-from benchmarks.harness import Report, race
+from benchmarks.harness import Report
 from benchmarks.two_rates import ppo_rate, reinforce_rate
 from jaxpg import backends
+from jaxpg.bench.timing import race
 
 _INPUTS, _HIDDEN, _WIDTH = 4, 128, 64
 

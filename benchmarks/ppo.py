@@ -11,8 +11,9 @@ from typing import Any
 import jax
 
 import jaxpg
-from benchmarks.harness import ROOT, Report, in_process, race
+from benchmarks.harness import ROOT, Report, in_process
 from benchmarks.solving import time_to_solve
+from jaxpg.bench.timing import race
 from jaxpg.options import PPOOptions
 
 _SMALL = {

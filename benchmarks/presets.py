@@ -6,8 +6,9 @@ from typing import Any
 import jax
 
 import jaxpg
-from benchmarks.harness import Report, timed
+from benchmarks.harness import Report
 from jaxpg import presets
+from jaxpg.bench.timing import timed
 from jaxpg.cli import process
 from jaxpg.cli.settings import options_of
 from jaxpg.options import ALGORITHMS

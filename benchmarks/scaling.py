@@ -9,9 +9,10 @@ from typing import Any
 import jax
 
 import jaxpg
-from benchmarks.harness import Report, in_process, race
+from benchmarks.harness import Report, in_process
 from benchmarks.solving import SOLVED
 from benchmarks.workloads import Workload
+from jaxpg.bench.timing import race
 
 
 def agents_solved(

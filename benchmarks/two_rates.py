@@ -5,8 +5,8 @@ import json
 import jax
 
 import jaxpg
-from benchmarks.harness import race
 from benchmarks.workloads import Workload, steps_of
+from jaxpg.bench.timing import race
 
 
 def reinforce_rate(num_envs: int, policy: str = "128") -> float:

@@ -13,8 +13,9 @@ import jaxpg
 from benchmarks import ppo
 from benchmarks.baselines.plain import PlainReinforce
 from benchmarks.commands import sandbox
-from benchmarks.harness import Report, race, timed
+from benchmarks.harness import Report
 from benchmarks.workloads import Workload
+from jaxpg.bench.timing import race, timed
 
 _REINFORCE = [
     Workload(1, updates=100),

@@ -10,8 +10,8 @@ import numpy as np
 
 import jaxpg
 from benchmarks.baselines.plain import PlainReinforce
-from benchmarks.harness import race
 from benchmarks.solving import time_to_solve
+from jaxpg.bench.timing import race
 from jaxpg.envs.resolve import as_task
 
 # So small that episodes keep their length while they are timed. Every step is still

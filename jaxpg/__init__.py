@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from jaxpg import envs, games, gradient, objectives, returns, rollout
+    from jaxpg import bench, envs, games, gradient, objectives, returns, rollout
     from jaxpg.algorithms.a2c import a2c
     from jaxpg.algorithms.algorithm import Algorithm
     from jaxpg.algorithms.metrics import Metrics
@@ -37,6 +37,7 @@ __all__ = [
     "State",
     "Trajectory",
     "a2c",
+    "bench",
     "envs",
     "fit",
     "games",

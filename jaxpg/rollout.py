@@ -127,6 +127,11 @@ class Player:
         return jax.eval_shape(self.model.predict, *inputs).distribution
 
 
+def blocks_of(horizon: int) -> tuple[int, int]:
+    """How many blocks of randomness whole episodes draw, and the steps in each."""
+    return even_split(horizon, _BLOCK_STEPS)
+
+
 def _first_position(task: Task, memory: PyTree, seed: Seed) -> Position:
     return Position(*task.reset(streams.key(seed, 0)), jnp.array(True), memory)
 
@@ -178,7 +183,7 @@ def episodes(
     """
     task = as_task(env, env_params)
     horizon = task.horizon(horizon)
-    _, block_steps = even_split(horizon, _BLOCK_STEPS)
+    _, block_steps = blocks_of(horizon)
     player = _player(task, policy, params, block_steps=block_steps, greedy=greedy)
     seeds = _seeds(key, first_env, checks.count("num_envs", num_envs))
     return backends.resolve(backend).episodes(player, seeds, horizon)

@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 
 import jax
 import pytest
@@ -23,3 +24,18 @@ def pytest_runtest_setup(item):
         pytest.skip("the native kernels do not run on this platform")
     if item.get_closest_marker("kernels") and jax.__version_info__ < (0, 11):
         pytest.skip("the kernels need JAX 0.11")
+    if item.get_closest_marker("cards") and not find_spec("jax_cuda13_plugin"):
+        pytest.skip("needs JAX's CUDA plugin")
+
+
+@pytest.fixture
+def emulator():
+    """While it is in use, the GPU kernels run on the CPU."""
+    if jax.default_backend() != "cpu":
+        pytest.skip("the real kernels run here")
+    import emulator
+
+    emulator.launched.clear()
+    emulator.emulating(True)
+    yield emulator
+    emulator.emulating(False)

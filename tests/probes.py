@@ -160,6 +160,9 @@ def every_operation(x, searches=True):
         *(x[::-1] * jnp.arange(4))[1:3],
         x.reshape(2, 2).T[0, 1],
         x.reshape(2, 2).ravel()[1],
+        *lax.pad(x, b, [(-1, 2, 1)])[1:7:2],
+        jnp.split(x, [1])[1][1],
+        jax.grad(lambda y: y * y)(a),
         lax.stop_gradient(a),
         jnp.concatenate([x, jnp.broadcast_to(jnp.copy(b), 2)])[5],
     ]

@@ -105,6 +105,43 @@ def test_the_closed_form_on_real_physics_gives_what_the_reference_gives(name, si
     assert_same_outcome(found, outcome(name, env, backend="reference", **options))
 
 
+@pytest.mark.parametrize("optimizer", [None, optax.adamw(0.01)], ids=["built in", "own"])
+def test_an_accelerators_ppo_gives_the_references_update_and_meta_gradient(optimizer):
+    def outcome(backend, gamma):
+        sizes = {
+            "num_envs": 16,
+            "rollout_steps": 48,
+            "epochs": 1,
+            "minibatches": 3,
+            "hidden": (9, 9),
+        }
+        algo = jaxpg.ppo("Pendulum-v1", optimizer=optimizer, gamma=gamma, backend=backend, **sizes)
+        state, metrics = algo.step(algo.init(KEY))
+        learned = state.params, state.opt_state, state.critic_opt_state
+        return state.params["params"]["Dense_1"]["kernel"].var(), (
+            learned,
+            metrics.diagnostics,
+            metrics.grad_norm,
+        )
+
+    def both(backend):
+        return jax.jit(jax.value_and_grad(partial(outcome, backend), has_aux=True))(0.9)
+
+    with mock.patch.object(choice, "CPU", tuning.ACCELERATOR):
+        found = both("xla")
+    assert_close(found, both("reference"), 2e-3)
+
+
+@pytest.mark.parametrize(("asked", "used"), [(None, "HIGHEST"), ("tensorfloat32", "HIGH")])
+def test_ppo_multiplies_in_full_precision_unless_it_is_told_otherwise(asked, used):
+    with mock.patch.object(choice, "CPU", tuning.ACCELERATOR), jax.default_matmul_precision(asked):
+        algo = jaxpg.ppo("CartPole-v1", backend="xla")
+        text = algo.step.lower(jax.eval_shape(algo.init, KEY)).as_text()
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all(f"precision = [{used}, {used}]" in line for line in products)
+
+
 def test_the_reference_draws_the_same_episodes():
     policy = jaxpg.MLP(2, (5,))
     params = random_params(policy, np.zeros(4, "f4"))
@@ -165,14 +202,19 @@ def test_padding_reaches_neither_the_gradient_nor_the_extras(backend, inside, ex
     assert found == expected
 
 
-def test_the_meshs_devices_decide_and_not_the_default_one():
-    card = SimpleNamespace(platform="gpu", device_kind="NVIDIA T4", compute_capability="7.5")
-    workload = backends.Workload(None, None, 8, whole_episodes=True, on_policy=True)
+@pytest.mark.parametrize(
+    ("kind", "capability"), [("NVIDIA T4", "7.5"), ("AMD Instinct", "gfx942"), ("TPU v5", "")]
+)
+def test_the_meshs_devices_decide_and_not_the_default_one(kind, capability):
+    card = SimpleNamespace(platform="gpu", device_kind=kind, compute_capability=capability)
+    with pytest.raises(ValueError, match=kind):
+        backends.choose("fused", SimpleNamespace(local_devices=[card]))
+    workload = backends.Workload(None, None, None, 8, whole_episodes=True, on_policy=True)
     on_card, (name, reason) = backends.choose(
         "auto", SimpleNamespace(local_devices=[card]), workload
     )
     assert (name, on_card.envs_at_once) == ("xla", tuning.ACCELERATOR.lanes)
-    assert "NVIDIA T4" in reason
+    assert kind in reason
     with jax.default_device("cpu"):
         assert backends.resolve("auto").envs_at_once == tuning.CPU.lanes
 

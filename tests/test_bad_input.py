@@ -50,7 +50,7 @@ BATCH_NORM = nn.Sequential([nn.BatchNorm(use_running_average=False), nn.Dense(2)
         ("reinforce", {"scale_observations": True}, "scale_observations has no effect"),
         ("a2c", {"horizon": 9}, "a2c has no option horizon"),
         ("a2c", {"critic": nn.Dense(2)}, "critic must return one number"),
-        ("a2c", {"backend": "fused"}, "fused"),
+        ("a2c", {"backend": "fused", "hidden": (99, 99)}, "fused"),
         ("ppo", {"minibatches": 7}, "minibatches=7 does not divide"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -8,7 +8,9 @@ import pytest
 from probes import Probe, assert_close, every_operation, flat
 
 import jaxpg
-from benchmarks.agreement import CLASSIC_CONTROL, float64_error, one_update, update_error
+from benchmarks.agreement import CLASSIC_CONTROL, float64_error, update_error
+from jaxpg.bench.agreement import for_comparing, one_update
+from jaxpg.presets import Preset
 
 pytestmark = [pytest.mark.gpu, pytest.mark.kernels]
 KEY = jax.random.key(0)
@@ -32,6 +34,27 @@ def test_the_kernels_give_the_references_update(name, options):
     assert update_error(name, **{"horizon": 47} | options) < 1e-3
 
 
+@pytest.mark.parametrize("num_envs", [37, 9001])
+@pytest.mark.parametrize("algo", ["a2c", "ppo"])
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+def test_the_kernels_serve_two_layers_and_restarts(name, algo, num_envs):
+    assert update_error(name, algo, num_envs=num_envs, rollout_steps=24) < 1e-3
+
+
+def test_auto_takes_them_and_ppos_first_ratio_is_one():
+    algo = jaxpg.ppo("CartPole-v1", epochs=1, minibatches=1, clip=1e-5, weight_init="uniform")
+    assert algo.backend.name == "fused", algo.backend.reason
+    assert algo.step(algo.init(KEY))[1].clip_fraction == 0
+
+
+def test_a_batch_whose_slopes_are_written_in_parts_agrees_with_xla():
+    both = (
+        for_comparing(Preset("CartPole-v1", "reinforce"), backend, num_envs=2**20, horizon=17)
+        for backend in ("fused", "xla")
+    )
+    assert_close(*(one_update(algo, KEY)[0] for algo in both), 1e-2)
+
+
 @pytest.mark.parametrize("group", range(3))
 def test_every_allowed_operation_agrees_with_the_reference(group):
     def move(key, seen, action):
@@ -53,7 +76,8 @@ def test_a_population_with_its_own_physics_agrees_with_xla():
     def population(backend):
         def member(gravity, key):
             options = {"env_params": {"gravity": gravity}, "gamma": gravity / 20, "horizon": 47}
-            return one_update(backend, "CartPole-v1", key, num_envs=13, **options)[0]
+            preset = Preset("CartPole-v1", "reinforce")
+            return one_update(for_comparing(preset, backend, num_envs=13, **options), key)[0]
 
         return jax.jit(jax.vmap(member))(jnp.linspace(5, 15, 7), jax.random.split(KEY, 7))
 

@@ -1,26 +1,31 @@
-"""The fused kernels without a GPU: lane by lane, in Pallas's interpreter, and lowered for CUDA."""
+"""The fused kernels without a GPU: lane by lane, and in an emulator of their lowered code."""
 
-import re
-from types import SimpleNamespace
+import random
+from functools import partial
+from unittest import mock
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
+from flax import nnx
+from gymnax.environments import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.experimental.pallas import mosaic_gpu as plgpu
-from probes import assert_close, bandit, every_operation, small_program
+from probes import Probe, assert_close, bandit, every_operation, small_program
 
 import jaxpg
 from benchmarks.agreement import CLASSIC_CONTROL, update_error
-from jaxpg.backends import choice, devices
 from jaxpg.backends.gpu import elementwise
 from jaxpg.backends.lanes import lanewise as lanes
 from jaxpg.backends.lanes import program
 from jaxpg.backends.lanes.operations import OPERATIONS
+from jaxpg.bench.agreement import for_comparing, one_update
 from jaxpg.envs.resolve import as_task
+from jaxpg.presets import Preset
 
 pytestmark = pytest.mark.kernels
 KEY = jax.random.key(0)
@@ -30,10 +35,15 @@ no_gpu = pytest.mark.skipif(jax.default_backend() == "gpu", reason="describes a 
 def lanewise(function, *batches):
     """`vmap(function)(*batches)`, by the evaluator that the rollout kernel uses."""
     example = jax.eval_shape(lambda: jax.tree.map(lambda x: x[0], batches))
-    traced = lanes.Lanewise(elementwise.apply, lambda *args: (function(*args),), *example)
-    (parts,) = traced([0], traced.shared, *map(lanes.scalars, batches, example))
+    unrolled = lanes.unrolled(lambda *args: (function(*args),), *example)
+    given = dict(zip(unrolled.program.inputs, lanes.scalars(batches, example), strict=True))
+
+    def rule(operation, operands):
+        return [elementwise.apply(operation, *operands)]
+
+    parts = unrolled.program.run(unrolled.results[0], unrolled.shared | given, rule)
     size = len(jax.tree.leaves(batches)[0])
-    return lanes.assembled((jnp.broadcast_to(x, size) for x in parts), traced.results[0])
+    return lanes.assembled((jnp.broadcast_to(x, size) for x in parts), unrolled.result_shapes[0])
 
 
 def lowered_for_cuda(function, *args):
@@ -79,49 +89,188 @@ def test_lanes_compute_random_programs_as_vmap_does(seed):
     np.testing.assert_allclose(*both(inputs.astype("f4")), 1e-5, 1e-5)
 
 
-@settings(max_examples=4)
-@given(
-    name=st.sampled_from(["CartPole-v1", "Pendulum-v1", "MountainCar-v0"]),
-    num_envs=st.integers(1, 9),
-    horizon=st.integers(1, 3),
-    hidden=st.integers(1, 20),
-    normalize_observations=st.booleans(),
-    baseline=st.sampled_from(["none", "value"]),
-)
-def test_interpreted_kernels_give_the_references_update(name, **options):
-    with plgpu.force_gpu_interpret_mode():
-        assert update_error(name, **options) < 1e-4
+@pytest.fixture(params=["small", "large"])
+def layout(request, monkeypatch):
+    """Has the kernels treat any batch as one of this size."""
+    from jaxpg.backends.gpu import gradient, returns, steps, tiles
+
+    if request.param == "large":
+        monkeypatch.setattr(steps, "SMALL_BATCH", 0)
+        monkeypatch.setattr(returns, "NARROW_BATCH", 0)
+        monkeypatch.setattr(tiles, "LARGE_TRAJECTORY", 0)
+        monkeypatch.setattr(gradient, "_MOST_BLOCKS", 2)
 
 
+class Own(nn.Module):
+    """Weights on the left, a layer with no bias, other activations, and a deviation per state."""
+
+    @nn.compact
+    def __call__(self, observation):
+        matrix = self.param("matrix", nn.initializers.normal(0.5), (37, len(observation)))
+        hidden = nn.leaky_relu(nn.Dense(11)(nn.gelu(matrix @ observation)))
+        return jaxpg.Gaussian(nn.tanh(nn.Dense(1)(hidden)), nn.Dense(1)(hidden) - 1)
+
+
+SHORT = {"rollout_steps": 5, "epochs": 1, "minibatches": 1}
+ALL_FOUR = ["rollout", "returns", "gradient", "delivery"]
+THREE = ["rollout", "returns", "delivery"]
+
+
+@pytest.mark.usefixtures("layout")
 @pytest.mark.parametrize(
-    ("name", "num_envs", "width"),
-    [*((name, 37, 64) for name in CLASSIC_CONTROL), ("CartPole-v1", 70_001, 100)],
+    ("algo", "env", "options", "kernels"),
+    [
+        ("reinforce", "CartPole-v1", {"num_envs": 21, "horizon": 67, "hidden": 24}, ALL_FOUR),
+        ("reinforce", "Acrobot-v1", {"num_envs": 3, "horizon": 3, "baseline": "value"}, ALL_FOUR),
+        (
+            "ppo",
+            "CartPole-v1",
+            SHORT | {"num_envs": 133, "rollout_steps": 17, "hidden": (20, 7)},
+            THREE,
+        ),
+        ("ppo", "Pendulum-v1", SHORT | {"num_envs": 5, "policy": Own(), "hidden": 3}, THREE),
+        (
+            "a2c",
+            "Reacher-misc",
+            {"num_envs": 5, "rollout_steps": 7, "hidden": 130, "activation": "relu"}
+            | {"normalize_observations": True},
+            ALL_FOUR,
+        ),
+    ],
+    ids=["REINFORCE", "with a critic", "two layers", "a user's module", "A2C"],
 )
-def test_the_fused_step_lowers_for_cuda_with_no_loop_left(name, num_envs, width):
-    algo = jaxpg.reinforce(name, backend="fused", num_envs=num_envs, hidden=(width,))
-    text = lowered_for_cuda(algo.step, jax.eval_shape(algo.init, KEY))
-    assert text.count("custom_call @mosaic_gpu") == 3
-    assert "stablehlo.while" not in text
+def test_the_kernels_give_the_references_update(emulator, algo, env, options, kernels):
+    assert update_error(env, algo, **options) < 1e-4
+    assert emulator.launched == kernels
 
 
-def test_a_population_with_its_own_physics_on_a_mesh_lowers_for_cuda():
-    def member(gravity, key):
-        mesh = jax.sharding.Mesh(jax.devices()[:2], ("envs",))
-        algo = jaxpg.reinforce(
-            "CartPole-v1", env_params={"gravity": gravity}, backend="fused", mesh=mesh
+@pytest.mark.parametrize("seed", range(4))
+def test_they_do_for_any_algorithm_network_and_size(emulator, seed):
+    pick = random.Random(seed).choice
+    algo, widths = ("reinforce", "a2c")[seed % 2], [pick(range(1, 65)) for _ in range(seed % 3)]
+    options = {
+        "hidden": widths,
+        "activation": pick(["relu", "tanh"]),
+        "num_envs": pick(range(1, 70)),
+    }
+    options["horizon" if algo == "reinforce" else "rollout_steps"] = pick(range(1, 6))
+    assert update_error(pick(CLASSIC_CONTROL), algo, **options) < 1e-4
+    assert "rollout" in emulator.launched
+
+
+def test_they_do_in_pallas_interpreter():
+    with plgpu.force_gpu_interpret_mode():
+        assert update_error("CartPole-v1", num_envs=3, horizon=2, hidden=5) < 1e-4
+
+
+@pytest.mark.parametrize("greedy", [False, True])
+def test_evaluation_goes_on_over_several_launches_to_a_traced_limit(emulator, monkeypatch, greedy):
+    from jaxpg.backends.gpu import rollout
+
+    monkeypatch.setattr(rollout, "_MOST_BLOCKS_AT_ONCE", 1)
+    policy = nnx.Linear(4, 2, rngs=nnx.Rngs(0))
+    env = Probe(
+        lambda key: jax.random.normal(key, (4,)),
+        lambda key, x, action: (x, x[action], jax.random.uniform(key) < 0.03),
+    )
+
+    def returns(backend, limit):
+        params = env.default_params.replace(max_steps_in_episode=limit)
+        algo = jaxpg.reinforce(env, env_params=params, policy=policy, horizon=1, backend=backend)
+        return algo.evaluate(algo.init(KEY), KEY, 19, greedy)
+
+    both = jax.jit(lambda limit: (returns("fused", limit), returns("reference", limit)))
+    assert_close(*both(47))
+    assert emulator.launched == ["rollout"] * 3
+
+
+def test_lowered_code_computes_every_allowed_operation_also_on_constants(emulator):
+    def step(key, seen, action):
+        groups = every_operation(seen)
+        sums = [(x * np.linspace(1, 2, len(x), dtype="f4")).sum() for x in groups]
+        return jnp.stack([*sums, jnp.logical_not(True)]), 0.0, jnp.logical_not(True)
+
+    env, policy = Probe(lambda key: 3 * jax.random.normal(key, (4,)), step, 2), nn.Dense(2)
+    params = policy.init(KEY, jnp.zeros(4))
+
+    def seen(backend):
+        return jaxpg.rollout.episodes(env, policy, params, KEY, 200, backend=backend).observation
+
+    np.testing.assert_allclose(*jax.jit(lambda: (seen("fused"), seen("reference")))(), 1e-4, 1e-3)
+
+
+def test_populations_of_populations_with_their_own_physics_agree(emulator):
+    def update(backend, gravity, key):
+        options = {"env_params": {"gravity": gravity}, "gamma": gravity / 20, "horizon": 4}
+        algo = for_comparing(
+            Preset("CartPole-v1", "reinforce"), backend, num_envs=70, hidden=9, **options
         )
-        return algo.step(algo.init(key))[1]
+        return one_update(algo, key)
 
-    text = lowered_for_cuda(jax.vmap(member), jnp.arange(3.0), jax.random.split(KEY, 3))
-    assert text.count("custom_call @mosaic_gpu") == 3
+    def population(backend):
+        members = jax.vmap(jax.vmap(partial(update, backend), (0, None)), (None, 0))
+        return jax.jit(members)(jnp.array([5.0, 15.0, 9.0]), jax.random.split(KEY))
+
+    assert_close(population("fused"), population("reference"), 1e-3)
+
+
+def test_meta_gradients_pass_the_kernels_on_a_mesh(emulator):
+    def slope(backend):
+        def outcome(rate):
+            options = {"horizon": 5, "num_envs": 6, "hidden": 7, "weight_init": "uniform"}
+            options["mesh"] = jax.sharding.Mesh(jax.devices()[:2], ("envs",))
+            algo = jaxpg.reinforce(
+                "Pendulum-v1", optimizer=optax.sgd(rate), backend=backend, **options
+            )
+            return algo.train(algo.init(KEY), 2)[0].params["params"]["Dense_1"]["kernel"].var()
+
+        return jax.jit(jax.grad(outcome))(0.001)
+
+    assert slope("fused") == pytest.approx(float(slope("reference")), rel=1e-3)
+    assert "rollout" in emulator.launched
+
+
+def test_a_population_may_be_larger_than_a_grids_second_axis(emulator):
+    from jaxpg.backends.gpu.launch import Kernel
+
+    def body(block, operands, results):
+        results[0][0] = operands[0][0]
+
+    copy = Kernel("copy", body, 1, [jax.ShapeDtypeStruct((1,), "f4")])
+    first_block = mock.patch.object(emulator.Grid, "gpu_block_id", side_effect=ZeroDivisionError)
+    with first_block, pytest.raises(Exception, match="ZeroDivisionError"):  # so the grid is allowed
+        jax.block_until_ready(jax.vmap(copy)(jnp.zeros((70_000, 1))))
+
+
+def test_the_emulator_notices_a_missing_barrier(emulator, monkeypatch):
+    monkeypatch.setattr("jaxpg.backends.gpu.code.barrier", lambda: None)
+    with pytest.raises(Exception, match="a read of what another warp wrote"):
+        update_error("CartPole-v1", num_envs=3, horizon=2)
+
+
+@pytest.mark.parametrize(("name", "kernels"), [("reinforce", 4), ("a2c", 3)])
+def test_the_fused_step_lowers_for_cuda_from_anywhere_with_no_loop_left(name, kernels):
+    algo = getattr(jaxpg, name)("CartPole-v1", backend="fused")
+    text = lowered_for_cuda(algo.step, jax.eval_shape(algo.init, KEY))
+    assert text.count("custom_call @mosaic_gpu") == kernels
+    assert name == "a2c" or "stablehlo.while" not in text
+
+
+def _printing(action):
+    jax.debug.print("")
+    return 1.0
 
 
 @pytest.mark.parametrize(
     ("env", "options", "reason"),
     [
-        ("CartPole-v1", {"hidden": (8, 8)}, "exactly one hidden layer"),
-        ("CartPole-v1", {"policy": nn.Dense(2)}, "not the built-in MLP"),
-        ("Catch-bsuite", {}, "50 inputs"),
+        ("CartPole-v1", {"hidden": (65, 8)}, "65 and 8 hidden units"),
+        ("CartPole-v1", {"hidden": 1025}, "1025 hidden units"),
+        ("CartPole-v1", {"hidden": (64, 64, 64)}, "a layer of 64 units"),
+        ("CartPole-v1", {"policy": nn.Sequential([nn.Dense(9), nn.elu, nn.Dense(2)])}, "expm1"),
+        (bandit(lambda action: 1.0, spaces.Box(-1, 1, (17,))), {}, "a layer of 17 units"),
+        ("Breakout-MinAtar", {}, "does not fit registers"),
+        (bandit(_printing), {}, "side effect"),
         (bandit(lambda action: jnp.sort(action * jnp.arange(3.0))[1]), {}, "operation sort"),
     ],
 )
@@ -131,11 +280,9 @@ def test_what_the_kernels_cannot_do_is_refused_with_the_reason(env, options, rea
 
 
 def test_a_stage_function_that_names_the_kernels_is_refused_likewise():
-    policy, where = nn.Dense(2), jaxpg.rollout.start("CartPole-v1", KEY, 2)
+    policy, where = jaxpg.MLP(2, (99, 99)), jaxpg.rollout.start("CartPole-v1", KEY, 2)
     arguments = "CartPole-v1", policy, policy.init(KEY, jnp.zeros(4)), KEY
-    with pytest.raises(ValueError, match="not the built-in MLP"):
-        jaxpg.rollout.episodes(*arguments, 2, backend="fused")
-    with pytest.raises(ValueError, match="whole episodes"):
+    with pytest.raises(ValueError, match="99 and 99 hidden units"):
         jaxpg.rollout.segment(*arguments, where, 3, backend="fused")
 
 
@@ -143,31 +290,5 @@ def test_a_stage_function_that_names_the_kernels_is_refused_likewise():
 def test_without_a_gpu_auto_leaves_them_and_fused_fails_when_it_runs():
     assert jaxpg.reinforce("CartPole-v1").backend.name != "fused"
     algo = jaxpg.reinforce("CartPole-v1", backend="fused")
-    with pytest.raises(ValueError, match="not a Hopper GPU"):
+    with pytest.raises(ValueError, match="not an NVIDIA GPU"):
         algo.step(algo.init(KEY))
-
-
-@pytest.fixture
-def checked_hopper(monkeypatch):
-    card = SimpleNamespace(platform="gpu", compute_capability="9.0", memory_stats=dict)
-    monkeypatch.setattr(devices, "target", lambda mesh=None: card)
-    monkeypatch.setattr(choice, "_CHECKED_ON_A_GPU", True)
-
-
-@pytest.mark.usefixtures("checked_hopper")
-@pytest.mark.parametrize(
-    ("algorithm", "env", "hidden", "kernels", "reason"),
-    [
-        ("reinforce", "CartPole-v1", 8, 3, "allow it; evaluation and any critic run on XLA"),
-        ("reinforce", bandit(lambda a: jnp.sort(a * jnp.arange(3.0))[1]), 8, 2, "episodes .*sort"),
-        ("reinforce", "CartPole-v1", (8, 8), 1, "episodes .*summed_gradient runs on XLA"),
-        ("a2c", "CartPole-v1", 8, 1, "whole episodes.*discounted_sums runs on XLA"),
-        ("ppo", "CartPole-v1", 8, 0, "summed_gradient runs on XLA"),
-    ],
-)
-def test_auto_falls_back_stage_by_stage_and_says_which(algorithm, env, hidden, kernels, reason):
-    algo = getattr(jaxpg, algorithm)(env, hidden=hidden, activation="relu")
-    assert algo.backend.name == ("fused" if kernels else "xla")
-    assert re.search(reason, algo.backend.reason)
-    text = lowered_for_cuda(algo.step, jax.eval_shape(algo.init, KEY))
-    assert text.count("custom_call @mosaic_gpu") == kernels

@@ -23,7 +23,7 @@ LAYERS = [
     "gradient normalization",
     "algorithms games",
     "presets",
-    "runs sweeps",
+    "bench runs sweeps",
     "cli",
     "__main__",
 ]

@@ -1,7 +1,7 @@
 """What an update is made of: plain data, built once from the options."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -64,9 +64,13 @@ def build_parts(
         model = normalizers.with_normalized_observations(learner.model, statistics)
         return model, jax.tree.map(jnp.zeros_like, learner.shapes)
 
+    def make_player(params: PyTree, **settings: Any) -> Player:
+        return Player(task, example(policy)[0], params, restarts=episodes_span_updates, **settings)
+
     learners = {"policy": policy} | ({"critic": critic} if critic else {})
     workload = Workload(
-        lambda: Player(task, *example(policy), restarts=episodes_span_updates),
+        policy.shapes,
+        make_player,
         lambda: {name: example(learner) for name, learner in learners.items()},
         sharding.local_envs,
         not episodes_span_updates,

@@ -53,6 +53,12 @@ def _objective_and_diagnostics(
 
 
 def update(parts: Parts[PPOOptions], state: State, key: Array) -> tuple[State, Metrics]:
+    # An accelerator's default rounds products so coarsely that the first ratio would not be 1.
+    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):
+        return _update(parts, state, key)
+
+
+def _update(parts: Parts[PPOOptions], state: State, key: Array) -> tuple[State, Metrics]:
     options, backend, axis_name = parts.options, parts.backend, parts.sharding.axis_name
     rollout_key, shuffle_key = jax.random.split(key)
     policy = normalizers.with_normalized_observations(parts.policy.model, state.observation_stats)

@@ -1,6 +1,5 @@
 """The one place that chooses a back end, stage by stage, and says why."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from jax.sharding import Mesh
@@ -12,8 +11,6 @@ from jaxpg.backends.interface import Backend, Workload
 from jaxpg.backends.xla.tuning import ACCELERATOR, CPU
 from jaxpg.options import BACKENDS
 
-# "auto" takes the GPU kernels only once tests/test_gpu.py has passed on a real GPU.
-_CHECKED_ON_A_GPU = False
 _ASKED = "it was asked for"
 
 
@@ -46,38 +43,32 @@ def _native(
     return backend, Choice("native", "; ".join(_fallbacks(needed)) or served)
 
 
-def _why_not_fused(is_named: bool, device: Any) -> str | None:
-    # A step that asks for them may be lowered for a GPU from anywhere, so that is checked later.
-    if not is_named:
-        if reason := requirements.of_device(device):
-            return reason
-        if not _CHECKED_ON_A_GPU:
-            return 'the kernels have not yet been checked on a GPU (backend="fused" tries them)'
-    return requirements.of_jax()
-
-
 def _fused(
     is_named: bool, device: Any, on_xla: Backend, workload: Workload | None
 ) -> tuple[Backend, Choice]:
-    if workload is None and not is_named:  # they cannot step back once they are called
-        return on_xla, Choice("xla", "nothing is known in advance")
-    if reason := _why_not_fused(is_named, device):
-        if is_named:
-            raise requirements.refusal(reason)
-        return on_xla, Choice("xla", reason)
-
-    from jaxpg.backends.gpu import stages  # Pallas is slow to import
-
-    kernels = stages.kernels(on_xla)
-    needed = stages.unsupported_reasons(workload) if workload else dict.fromkeys(kernels)
-    if is_named and (reason := next(filter(None, needed.values()), None)):
+    # On a CPU, a step that names them may still be lowered for a GPU. It fails only if it is run.
+    is_for_elsewhere = is_named and devices.is_cpu(device)
+    reason = (None if is_for_elsewhere else requirements.of_device(device)) or requirements.of_jax()
+    if reason and is_named:
         raise requirements.refusal(reason)
-    taken: Any = {stage: kernels[stage] for stage, why in needed.items() if not why}
-    if not taken:
-        return on_xla, Choice("xla", "; ".join(_fallbacks(needed)))
-    served = _ASKED if is_named else "the GPU, task and policy allow it"
-    reason = "; ".join([*(_fallbacks(needed) or [served]), stages.NEVER_FUSED])
-    return replace(on_xla, **taken), Choice("fused", reason)
+    if reason or not (is_named or workload):
+        return on_xla, Choice("xla", reason or "there is no workload to check the kernels on")
+
+    from jaxpg.backends.gpu import check, stages  # Pallas is slow to import
+
+    if workload is None:
+        return stages.backend(on_xla, None), Choice("fused", _ASKED)
+    needed = stages.unsupported_reasons(workload)
+    backend, fallbacks = stages.backend(on_xla, needed), _fallbacks(needed)
+    if is_named:
+        if reason := needed[stages.ROLLOUT]:
+            raise requirements.refusal(f"{stages.ROLLOUT} has no kernel, as {reason}")
+        return backend, Choice("fused", "; ".join([_ASKED, *fallbacks]))
+    if all(needed.values()):
+        return on_xla, Choice("xla", "; ".join(fallbacks))
+    if reason := check.failure(device, backend, workload, needed):
+        return on_xla, Choice("xla", f"the kernels did not pass their check: {reason}")
+    return backend, Choice("fused", "; ".join(["the kernels passed their check", *fallbacks]))
 
 
 def choose(

@@ -32,6 +32,19 @@ def is_cpu(device: Any) -> bool:
     return device.platform == "cpu"
 
 
+def is_present(device: Any) -> bool:
+    """Otherwise it is only compiled for."""
+    try:
+        device.memory_stats()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def name(device: Any) -> str:
+    return device.device_kind
+
+
 def local() -> list[Any]:
     """This process's devices of the default kind."""
     return jax.local_devices(backend=target().platform)
@@ -40,6 +53,11 @@ def local() -> list[Any]:
 def worth_splitting_over(devices: Sequence[Any]) -> int:
     """The most of these devices to split a batch over. One CPU device already uses every core."""
     return 1 if is_cpu(devices[0]) else len(devices)
+
+
+def batch_sizes_to_try(device: Any) -> tuple[int, ...]:
+    """From too few environments to keep it busy, to more than it needs."""
+    return (16, 64, 256, 1024, 4096) if is_cpu(device) else (256, 4096, 16_384, 65_536, 262_144)
 
 
 def sharing_one_memory(devices: Sequence[Any]) -> int:
@@ -74,8 +92,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 def memory_bytes(device: Any) -> int:
     """A device's own capacity, or else the host's or its container's."""
-    try:
-        own = (device.memory_stats() or {}).get("bytes_limit")
-    except jax.errors.JaxRuntimeError:  # it is only compiled for, and will run elsewhere
+    if not is_present(device):
         return sys.maxsize
+    own = (device.memory_stats() or {}).get("bytes_limit")
     return own or min([psutil.virtual_memory().total, *container_limits()])

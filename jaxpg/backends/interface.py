@@ -55,7 +55,8 @@ class ModelObjective(NamedTuple):
 class Workload(NamedTuple):
     """What an algorithm will ask for, so that its back end is chosen before anything runs."""
 
-    make_player: Callable[[], Playable]  # it is only traced, as the next is
+    params: PyTree  # the shapes of the policy's
+    make_player: Callable[..., Playable]  # from `params`, and optionally `block_steps`
     make_networks: Callable[[], dict[str, tuple[Model, PyTree]]]  # that learn, with parameters
     num_envs: int
     whole_episodes: bool  # with one discount; otherwise segments, with one per step

@@ -19,6 +19,7 @@ _COMMANDS = {
     "render": "Make a GIF of a saved policy playing.",
     "plot": "Draw the learning curves of saved runs.",
     "sweep": "Train a grid of settings and seeds as one program.",
+    "bench": "Check the back ends, and time them over batch sizes.",
     "riddle": "Solve the ruby riddle by self-play.",
 }
 _FUNCTIONS = {"eval": "evaluate"}

@@ -51,6 +51,13 @@ def local_devices(asked: int | None, saved: int | None = None) -> list[Any]:
     return devices
 
 
+def use_only_the_cpu() -> None:
+    """Before JAX starts. With its CUDA plugin and no card, it would otherwise fail to."""
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+
+
 def choose_mesh(options: Any, asked: int | None = None, saved: int | None = None) -> "Mesh | None":
     """Start JAX, and choose the devices to split `options.num_envs` over. One needs no mesh.
 

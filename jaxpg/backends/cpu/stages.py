@@ -95,8 +95,8 @@ def unsupported_reasons(machine: Machine, workload: Workload) -> dict[str, str |
         floats = [x for x in leaves if jnp.issubdtype(jax.typeof(x).dtype, jnp.floating)]
         return sum(map(jnp.sum, floats), jnp.zeros(())), None
 
-    def try_them(seeds: Array) -> None:
-        player = workload.make_player()
+    def try_them(params: PyTree, seeds: Array) -> None:
+        player = workload.make_player(params)
         positions = jax.vmap(player.start)(seeds)
         if workload.whole_episodes:
             attempt("the rollout", rollout.episodes, player, seeds, player.block_steps)
@@ -108,5 +108,6 @@ def unsupported_reasons(machine: Machine, workload: Workload) -> dict[str, str |
             attempt(f"the {name}'s gradient", gradient.summed_gradient, *batch)
 
     with compiler.dry_run():
-        jax.eval_shape(try_them, jax.ShapeDtypeStruct((workload.num_envs, 2), jnp.uint32))
+        seeds = jax.ShapeDtypeStruct((workload.num_envs, 2), jnp.uint32)
+        jax.eval_shape(try_them, workload.params, seeds)
     return reasons

@@ -45,12 +45,14 @@ def _convert(x: Array, *, new_dtype: Any, **_: Any) -> Array:
 
 
 FORMS: dict[str, Callable[..., Array]] = {
+    "add_any": jnp.add,
     "ceil": lambda x: -_floor(-x),
     "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
     "convert_element_type": _convert,
     "floor": _floor,
     "integer_pow": _power,
     "logistic": lambda x, **_: 1 / (1 + jnp.exp(-x)),
+    "not": lambda x: x ^ (True if x.dtype == bool else -1),  # Mosaic's own fails on a constant
     "rem": _remainder,
     "select_n": _select,
     "stop_gradient": lambda x: x,

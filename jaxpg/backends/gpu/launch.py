@@ -1,119 +1,153 @@
-"""What the kernels share: how work is laid over a block's threads, and how a kernel is called."""
+"""A kernel as an operation of JAX's: its rule for `vmap`, and its lowering for the card at hand."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental.mosaic import gpu as mosaic
 from jax.experimental.pallas import mosaic_gpu as plgpu
-from jax.extend import core
+from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
+from jax.sharding import AbstractDevice, AbstractMesh
 from jaxtyping import Array
 
-from jaxpg.backends import devices
 from jaxpg.backends.gpu import requirements
 
-THREADS = 128  # in a block
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernel:
+    """Each of the `blocks` runs `body(block, operand_refs, result_refs, *scratch_refs)`."""
+
+    name: str
+    body: Callable[..., None]
+    blocks: int
+    results: Sequence[jax.ShapeDtypeStruct]
+    scratch: Sequence[Any] = ()
+    # Results that may be written over an operand, by number. The body must read before it writes.
+    overwrites: Mapping[int, int] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *operands: Array) -> list[Array]:
+        if _is_interpreted():
+            return in_pallas(replace(self, overwrites={}), *operands)
+        return launch.bind(*operands, kernel=self)
 
 
-class Tile:
-    """A (row, hidden unit) array in registers. A row's units are spread over `split` threads."""
+def in_pallas(kernel: Kernel, *operands: Array) -> list[Array]:
+    fresh = [x for i, x in enumerate(kernel.results) if i not in kernel.overwrites]
 
-    def __init__(self, rows: int, units: int, split: int) -> None:
-        self.shape = rows, units
-        vector = min(4, units // split)  # units read by one load
-        tiles = (THREADS // split, split * vector), (32 // split, split * vector)  # block, warp
-        if split == 1:
-            self._layout = plgpu.Layout.TILED(plgpu.Tiling(tiles), (-4,), (-2,), -1)
-        else:
-            self._layout = plgpu.Layout.TILED(
-                plgpu.Tiling((*tiles, (vector,))), (-5,), (-3, -2), -1
-            )
-        self.row_layout, self.unit_layout = self._layout.reduce(1), self._layout.reduce(0)
+    def results(inputs: Sequence[Any], outputs: Sequence[Any], finish: Any) -> list[Any]:
+        remaining, over = iter(outputs), kernel.overwrites
+        places = range(len(kernel.results))
+        return [finish(inputs[over[i]]) if i in over else next(remaining) for i in places]
 
-    def load_rows(self, ref: Any) -> Array:
-        return plgpu.load(ref, layout=self.row_layout, optimized=False)
+    def body(*refs: Any) -> None:
+        inputs, others = refs[: len(operands)], refs[len(operands) :]
+        outputs = results(inputs, others, lambda ref: ref)
+        kernel.body(lax.axis_index("block"), inputs, outputs, *others[len(fresh) :])
 
-    def load_units(self, ref: Any) -> Array:
-        """One value per unit, repeated in every row."""
-        return self._spread(plgpu.load(ref, layout=self.unit_layout, optimized=False), (1,))
-
-    def as_rows(self, value: Any) -> Array:
-        return plgpu.layout_cast(jnp.broadcast_to(value, self.shape[:1]), self.row_layout)
-
-    def spread_rows(self, value: Array) -> Array:
-        return self._spread(value, (0,))
-
-    def zeros(self) -> Array:
-        return self._spread(jnp.float32(0), ())
-
-    def before_relu(self, weights: Sequence[Array], features: Sequence[Array]) -> Array:
-        """The hidden layer's sums. The last of the `weights` is the bias."""
-        total = weights[-1]
-        for weight, feature in zip(weights[:-1], features, strict=True):
-            total += weight * self.spread_rows(feature)
-        return total
-
-    def _spread(self, value: Array, axes: tuple[int, ...]) -> Array:
-        return plgpu.layout_cast(lax.broadcast_in_dim(value, self.shape, axes), self._layout)
-
-
-def padded(array: Array, multiple: int) -> Array:
-    """With zeros added along the last axis, up to a multiple."""
-    return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % multiple)])
-
-
-def _check_device(context: mlir.LoweringRuleContext, value: Any) -> list[Any]:
-    platforms = context.platforms or context.module_context.platforms
-    lowering_for_elsewhere = "cuda" in platforms and jax.default_backend() != "gpu"
-    reason = None if "cuda" in platforms else f"the platform is {platforms[0]}, not a Hopper GPU"
-    if not lowering_for_elsewhere and (
-        reason := requirements.of_device(devices.target()) or reason
-    ):
-        raise requirements.refusal(reason)
-    return [value]
-
-
-# An identity that checks the device at the first moment that it is known: when lowering.
-_on_gpu = core.Primitive("on_gpu")
-_on_gpu.def_impl(jax.jit(_on_gpu.bind))
-_on_gpu.def_abstract_eval(lambda value: value)
-batching.defvectorized(_on_gpu)
-mlir.register_lowering(_on_gpu, _check_device)
-
-
-def launch(
-    body: Callable[..., None],
-    operands: Sequence[Any],
-    results: Sequence[jax.ShapeDtypeStruct],
-    grid: dict[str, int],
-    scratch: Sequence[Any] = (),
-) -> list[Array]:
-    """Run `body(*operand_refs, result_refs, *scratch_refs)` once per block of the named `grid`."""
-    leaves, structure = jax.tree.flatten(list(operands))
-
-    @functools.wraps(body)
-    def flat_body(*refs: Any) -> None:
-        first_result, first_scratch = len(leaves), len(leaves) + len(results)
-        operand_refs = jax.tree.unflatten(structure, refs[:first_result])
-        body(*operand_refs, refs[first_result:first_scratch], *refs[first_scratch:])
-
-    # No kernel reads the global memory that it writes, so stores need no barriers around them.
+    # No thread reads global memory that another writes, so stores need no barriers around them.
     params = plgpu.CompilerParams(
         lowering_semantics=plgpu.LoweringSemantics.Lane, unsafe_no_auto_barriers=True
     )
-    kernel = plgpu.kernel(
-        flat_body,
-        out_type=tuple(results),
-        scratch_types=scratch,
-        grid=tuple(grid.values()),
-        grid_names=tuple(grid),
+    call = plgpu.kernel(
+        body,
+        out_type=tuple(fresh),
+        scratch_types=kernel.scratch,
+        grid=(kernel.blocks,),
+        grid_names=("block",),
+        kernel_name=kernel.name,
         compiler_params=params,
     )
-    kernel = jax.jit(kernel)
-    # Pallas's interpreter, which runs anywhere, shows itself by its callbacks.
-    if not kernel.trace(*leaves).jaxpr.effects:
-        leaves[0] = _on_gpu.bind(leaves[0])
-    return list(kernel(*leaves))
+    reused = kernel.overwrites.values()
+    inputs = [jax.new_ref(x) if i in reused else x for i, x in enumerate(operands)]
+    return results(inputs, call(*inputs), jax.freeze)
+
+
+def _is_interpreted() -> bool:
+    """Pallas's interpreter, which runs anywhere, shows itself by its callbacks."""
+    with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+        return _has_callbacks.trace().jaxpr.effects != frozenset()
+
+
+@jax.jit
+def _has_callbacks() -> Any:
+    return plgpu.kernel(lambda ref: None, out_type=jax.ShapeDtypeStruct((1,), jnp.float32))()
+
+
+def barrier() -> None:
+    """Lets a block's threads see what the others have written to shared memory."""
+    # `commit_smem` would add a fence that cards before Hopper lack, and the compiler aborts on it.
+    if not _is_interpreted():
+        plgpu.inline_mgpu()(lambda _: mosaic.warpgroup_barrier())()
+
+
+launch = Primitive("jaxpg_fused")
+launch.multiple_results = True
+
+
+@launch.def_abstract_eval
+def _shapes(*operands: Any, kernel: Kernel) -> list[Any]:
+    return [jax.core.ShapedArray(x.shape, x.dtype) for x in kernel.results]
+
+
+@launch.def_impl
+def _at_once(*operands: Any, kernel: Kernel) -> Any:
+    with jax.disable_jit(False):
+        return jax.jit(partial(launch.bind, kernel=kernel))(*operands)
+
+
+def _batched(operands: Sequence[Any], axes: Sequence[Any], kernel: Kernel) -> Any:
+    """Members share the grid's first axis, since CUDA allows only 65,535 along the others."""
+    size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
+    own = [axis is not None or i in kernel.overwrites.values() for i, axis in enumerate(axes)]
+
+    def body(number: Array, inputs: Any, outputs: Any, *scratch: Any) -> None:
+        member, block = (split(number, jnp.int32(kernel.blocks)) for split in (lax.div, lax.rem))
+        inputs = [ref.at[member] if flag else ref for ref, flag in zip(inputs, own, strict=True)]
+        kernel.body(block, inputs, [ref.at[member] for ref in outputs], *scratch)
+
+    fronted = [
+        batching.bdim_at_front(x, axis, size) if flag else x
+        for x, axis, flag in zip(operands, axes, own, strict=True)
+    ]
+    results = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in kernel.results]
+    found = replace(kernel, body=body, blocks=size * kernel.blocks, results=results)(*fronted)
+    return found, [0] * len(found)
+
+
+@dataclass(frozen=True)
+class _Card(AbstractDevice):
+    """Mosaic reads the architecture here. For an absent card, it would assume Hopper."""
+
+    compute_capability: str
+
+
+def _lowered(context: Any, *operands: Any, kernel: Kernel) -> Any:
+    client, card = context.module_context.backend, None
+    if client is not None and client.platform == "gpu":  # otherwise it is lowered for elsewhere
+        kind = getattr(jax.sharding.get_abstract_mesh().abstract_device, "device_kind", None)
+        device = next(x for x in client.devices() if kind in (None, x.device_kind))
+        if reason := requirements.of_device(device):
+            raise requirements.refusal(reason)
+        card = _Card(device.device_kind, None, device.platform, device.compute_capability)
+    with jax.sharding.use_abstract_mesh(AbstractMesh((), (), abstract_device=card)):
+        plain = [jax.core.ShapedArray(x.shape, x.dtype) for x in context.avals_in]
+        lower = mlir.lower_fun(partial(in_pallas, kernel))
+        return lower(context.replace(avals_in=plain), *operands)
+
+
+def refused(context: mlir.LoweringRuleContext, *_: Any, **__: Any) -> Any:
+    platform = (context.platforms or context.module_context.platforms)[0]
+    raise requirements.refusal(f'{platform} is not an NVIDIA GPU (backend="xla" runs anywhere)')
+
+
+batching.primitive_batchers[launch] = _batched
+mlir.register_lowering(launch, refused)
+mlir.register_lowering(launch, _lowered, platform="cuda")

@@ -4,11 +4,12 @@ from typing import Any
 
 import jax
 
+_FAMILIES = "8", "9", "10", "12"  # Ampere and Ada, Hopper, and Blackwell's two
+
 
 def of_device(device: Any) -> str | None:
-    # The kernels' layouts are made for Hopper cards.
-    if getattr(device, "compute_capability", None) != "9.0":
-        return f"the device ({device.device_kind}) is not a Hopper GPU, such as the H100"
+    if getattr(device, "compute_capability", "").partition(".")[0] not in _FAMILIES:
+        return f"the device ({device.device_kind}) is not an Ampere, Ada, Hopper or Blackwell GPU"
     return None
 
 

@@ -1,197 +1,118 @@
-"""A whole batch of episodes in one launch. Each environment stays in registers throughout."""
+"""The three kinds of rollout, each on the kernel that repeats a player's step."""
 
-import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental import pallas as pl
-from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, PyTree
 
 from jaxpg.backends import reference
-from jaxpg.backends.gpu import elementwise, requirements
-from jaxpg.backends.gpu.launch import THREADS, Tile, launch, padded
+from jaxpg.backends.gpu.steps import Stepper, layout_for
 from jaxpg.backends.interface import Playable
 from jaxpg.backends.lanes import lanewise
-from jaxpg.backends.lanes.lanewise import Lanewise
 from jaxpg.backends.lanes.operations import UnsupportedError
-from jaxpg.backends.xla import shallow
+from jaxpg.backends.xla import batching, shallow
 from jaxpg.backends.xla.rollout import BlockPlayer
 from jaxpg.backends.xla.shallow import Shallow
 from jaxpg.backends.xla.tuning import ACCELERATOR
+from jaxpg.distributions import Categorical
+from jaxpg.models import Prediction
 from jaxpg.streams import Seeds
 
-_MOST_UNITS = 1024  # their weights must fit in shared memory
-_FEATURES, _POSITION, _RECORD = range(3)
+_MOST_BLOCKS_AT_ONCE, _MOST_STEPS_AT_ONCE = 25, 2**24  # when episodes are only added up
 
 
-class ThreadLayout(NamedTuple):
-    split: int  # threads that share one environment's hidden units
-    envs: int  # environments per thread
-    units: int  # hidden units that a thread handles at a time
-    unroll: int
+def _predictor(player: Playable) -> Callable[[Any], Prediction]:
+    model, params = player.model, player.params
+    if shallow.unsupported_reason(model, params):
+        return lambda position: model.predict(params, position.memory, position.observation)
+    packed = Shallow.pack(model, params)  # which has one logit fewer to compute and to store
+
+    def predict(position: Any) -> Prediction:
+        sums = shallow.features(model, position.observation) @ packed.inner[:-1] + packed.inner[-1]
+        return packed.prediction(jnp.maximum(sums, 0) @ packed.outer + packed.bias)
+
+    return predict
 
 
-def _thread_layout(num_envs: int) -> ThreadLayout:
-    """A small batch leaves most of the GPU idle, so several threads share each environment.
+class Rollout:
+    """A player's step, made ready for the kernel. Raises `UnsupportedError` if it cannot be.
 
-    A large one is bound by instruction count, so each weight that is read serves several.
+    The kernel is laid out for about `num_envs` environments. It stores `keep(record)`.
     """
-    if num_envs <= 4096:
-        return ThreadLayout(8, 1, 16, 1)
-    return ThreadLayout(1, 2, 4, 8)
 
+    def __init__(self, player: Playable, num_envs: int, keep: Any = lambda record: record) -> None:
+        self._player, self._blocks = player, BlockPlayer(ACCELERATOR, player, num_envs)
+        blocks, predict = self._blocks, _predictor(player)
+        if blocks.has_effects:
+            raise UnsupportedError("a side effect, such as a callback or a write to a ref")
 
-def _lanewise_step(player: Playable, blocks: BlockPlayer, network: Shallow) -> Lanewise:
-    """All of one step but the hidden layer, whose `outputs` it is given."""
+        def step(alive: Array, position: Any, draw: PyTree) -> tuple[PyTree, ...]:
+            position = position._replace(alive=alive)
+            after, record = blocks.advance(draw, position, predict(position))
+            return after.alive, after._replace(alive=None), keep(record)
 
-    def step(position: Any, outputs: Array, draw: PyTree) -> tuple[PyTree, ...]:
-        after, record = blocks.advance(draw, position, network.prediction(outputs))
-        # These two follow from the episode's length and the outputs, which are smaller.
-        kept = record.replace(mask=None, distribution=None), jnp.where(record.mask, outputs, 0)
-        return shallow.features(player.model, position.observation), after, kept
+        def first_draw() -> PyTree:
+            return jax.tree.map(lambda x: x[0], blocks.draws(jnp.zeros(2, jnp.uint32), 0))
 
-    def first_draw() -> PyTree:
-        return jax.tree.map(lambda x: x[0], blocks.draws(jnp.zeros(2, jnp.uint32), 0))
-
-    example = blocks.position, *jax.eval_shape(lambda: (network.bias, first_draw()))
-    return Lanewise(elementwise.apply, step, *example)
-
-
-def _prepare(player: Playable) -> tuple[Shallow, BlockPlayer, Lanewise]:
-    """What the kernel is made of. Raises `UnsupportedError` with the reason if it cannot be."""
-    if reason := shallow.unsupported_reason(player.model, player.params):
-        raise UnsupportedError(reason)
-    network, blocks = Shallow.pack(player.model, player.params), BlockPlayer(ACCELERATOR, player)
-    if network.inner.shape[1] > _MOST_UNITS:
-        raise UnsupportedError(f"the policy has more than {_MOST_UNITS} hidden units")
-    if blocks.has_effects:
-        raise UnsupportedError(
-            "the environment has side effects, such as a callback or a write to a ref"
+        self._position, self._draw = (
+            blocks.position._replace(alive=None),
+            jax.eval_shape(first_draw),
         )
-    try:
-        step = _lanewise_step(player, blocks, network)
-        step.check()
-    except UnsupportedError as error:
-        raise UnsupportedError(f"the environment uses {error}") from error
-    return network, blocks, step
+        unrolled = lanewise.unrolled(step, blocks.position.alive, self._position, self._draw)
+        self.layout = layout_for(unrolled, num_envs)
+        self._stepper = Stepper(unrolled, self.layout)
 
+    def _small_actions(self) -> list[Any]:
+        """The slots of actions that fit in a byte."""
+        record, slots = self._stepper.step.result_shapes[2], self._stepper.step.results[2]
+        if type(getattr(record, "distribution", None)) is not Categorical:
+            return []
+        return [slots[sum(x.size for x in jax.tree.leaves(record.observation))]]
 
-def unsupported_reason(player: Playable) -> str | None:
-    try:
-        _prepare(player)
-    except UnsupportedError as error:
-        return str(error)
-    return None
-
-
-def _play(
-    step: Lanewise,
-    network: Shallow,
-    start: list[Array],
-    draws: list[Array],
-    block_steps: int,
-    layout: ThreadLayout,
-) -> tuple[Array, list[Array]]:
-    """The episodes' lengths, and the scalars of their records as (time, env) arrays."""
-    (steps, num_envs), inputs = draws[0].shape, len(network.inner)
-    chunk = layout.split * layout.units
-    tile = Tile(THREADS // layout.split * layout.envs, chunk, layout.split)
-    weights = padded(jnp.concatenate([network.inner, network.outer.T]), chunk)
-    chunks, outputs = weights.shape[1] // chunk, len(network.bias)
-
-    def rollout_kernel(*refs: Any) -> None:
-        weights_ref, bias_ref, shared_refs, start_refs, draw_refs, result_refs, on_chip = refs
-        length_ref, *record_refs = result_refs
-        mine = pl.ds(lax.axis_index("block") * tile.shape[0], tile.shape[0])
-        shared = [ref[0] for ref in shared_refs]
-        on_chip[...] = weights_ref[...]
-        plgpu.commit_smem()
-
-        def load_chunk(number: Any) -> list[Array]:
-            first = [row * chunks * chunk + number * chunk for row in range(len(weights))]
-            return [tile.load_units(on_chip.at[pl.ds(index, chunk)]) for index in first]
-
-        resident = load_chunk(0) if chunks == 1 else None
-        bias = [bias_ref[i] for i in range(outputs)]
-
-        def hidden_layer(features: list[Array]) -> list[Array]:
-            def add_chunk(number: Any, totals: list[Array]) -> list[Array]:
-                some = resident or load_chunk(number)
-                hidden = jnp.maximum(tile.before_relu(some[:inputs], features), 0)
-                return [t + hidden * w for t, w in zip(totals, some[inputs:], strict=True)]
-
-            unroll = math.gcd(chunks, layout.unroll)
-            totals = lax.fori_loop(0, chunks, add_chunk, [tile.zeros()] * outputs, unroll=unroll)
-            return [total.sum(1) + offset for total, offset in zip(totals, bias, strict=True)]
-
-        def load_draws(time: Any) -> list[Array]:
-            return [tile.load_rows(ref.at[jnp.minimum(time, steps - 1), mine]) for ref in draw_refs]
-
-        def store(time: Any, record: list[Any]) -> None:
-            for ref, value in zip(record_refs, record, strict=True):
-                ref[time, mine] = tile.as_rows(value)
-
-        def play_step(time: Any, carry: Any) -> Any:
-            position, drawn, length = carry
-            drawn_next = load_draws(time + 1)  # early, so that the wait for memory is hidden
-            (features,) = step([_FEATURES], shared, position)
-            outputs = hidden_layer([tile.as_rows(feature) for feature in features])
-            after, record = step([_POSITION, _RECORD], shared, position, outputs, drawn)
-            store(time, record)
-            return [tile.as_rows(value) for value in after], drawn_next, length + position[-1]
-
-        def unfinished(state: Any) -> Array:
-            time, ((*_, alive), _, _) = state
-            return (time < steps) & (alive.max() > 0)
-
-        def play_block(state: Any) -> Any:
-            time, carry = state
-            carry = lax.fori_loop(0, block_steps, lambda i, c: play_step(time + i, c), carry)
-            return time + block_steps, carry
-
-        position = [tile.load_rows(ref.at[mine]) for ref in start_refs]
-        first = position, load_draws(0), tile.as_rows(jnp.int32(0))
-        end, (_, _, length) = lax.while_loop(unfinished, play_block, (0, first))
-        length_ref[mine] = length
-        zeros = [jnp.zeros((), ref.dtype) for ref in record_refs]
-        lax.fori_loop(end, steps, lambda time, _: store(time, zeros), None)
-
-    record = jax.eval_shape(lambda x: lanewise.scalars(x, x), step.results[_RECORD])
-    results = [jax.ShapeDtypeStruct((num_envs,), jnp.int32)]
-    results += [jax.ShapeDtypeStruct((steps, num_envs), x.dtype) for x in record]
-    flat = padded(weights.ravel(), THREADS)
-    operands = flat, network.bias, [x[None] for x in step.shared], start, draws
-    grid, scratch = {"block": num_envs // tile.shape[0]}, [plgpu.SMEM(flat.shape, flat.dtype)]
-    length, *record = launch(rollout_kernel, lax.stop_gradient(operands), results, grid, scratch)
-    return length, record
+    def play(
+        self, positions: Any, seeds: Seeds, steps: int, *, can_end: bool, first_block: Any = 0
+    ) -> tuple[Any, PyTree]:
+        blocks = first_block + jnp.arange(-(-steps // self._player.block_steps))
+        draws = reference.batch_draws(self._blocks.draws, seeds, blocks)
+        alive, last, records = self._stepper.play(
+            positions.alive,
+            lanewise.scalars(positions._replace(alive=None), self._position),
+            lanewise.scalars(draws, self._draw),
+            steps,
+            can_end=can_end,
+            small=self._small_actions(),
+        )
+        return lanewise.assembled(last, self._position)._replace(alive=alive), records
 
 
 def episodes(player: Playable, seeds: Seeds, horizon: int) -> PyTree:
-    try:
-        network, blocks, step = _prepare(player)
-    except UnsupportedError as error:
-        raise requirements.refusal(str(error)) from error
-    num_envs = len(seeds)
-    layout = _thread_layout(num_envs)
+    start = jax.vmap(player.start)(seeds)
+    return Rollout(player, len(seeds)).play(start, seeds, horizon, can_end=True)[1]
 
-    seeds = padded(seeds.T, THREADS // layout.split * layout.envs).T
-    start = jax.vmap(player.start)(seeds)._replace(alive=jnp.arange(len(seeds)) < num_envs)
-    draws = reference.batch_draws(
-        blocks.draws, seeds, jnp.arange(pl.cdiv(horizon, player.block_steps))
-    )
-    inputs = lanewise.scalars(start, step.example[0]), lanewise.scalars(draws, step.example[2])
-    length, kept = _play(step, network, *inputs, player.block_steps, layout)
 
-    records, outputs = lanewise.assembled(
-        [x[:horizon, :num_envs] for x in kept], step.results[_RECORD]
-    )
-    mask = jnp.arange(horizon)[:, None] < length[:num_envs]
+def segment(player: Playable, positions: Any, seeds: Seeds) -> tuple[Any, PyTree]:
+    return Rollout(player, len(seeds)).play(positions, seeds, player.block_steps, can_end=False)
 
-    def played(outputs: Array, inside: Array) -> Any:
-        distribution = network.prediction(outputs).distribution
-        return jax.tree.map(lambda x: jnp.where(inside, x, 0), distribution)
 
-    return records.replace(mask=mask, distribution=jax.vmap(jax.vmap(played))(outputs, mask))
+def episode_sums(
+    player: Playable, seeds: Seeds, max_steps: Any, term: Callable[[Any], Array]
+) -> Array:
+    rollout, block_steps = Rollout(player, len(seeds), term), player.block_steps
+    blocks = max(1, min(_MOST_BLOCKS_AT_ONCE, _MOST_STEPS_AT_ONCE // (len(seeds) * block_steps)))
+    steps = blocks * block_steps
+
+    def unfinished(carry: tuple[Array, Any, Array]) -> Array:
+        block, positions, _ = carry
+        return batching.in_any_member(positions.alive.any() & (block * block_steps < max_steps))
+
+    def add_some(carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+        block, positions, sums = carry
+        positions, terms = rollout.play(positions, seeds, steps, can_end=True, first_block=block)
+        in_limit = (block * block_steps + jnp.arange(steps) < max_steps)[:, None]
+        return block + blocks, positions, sums + jnp.where(in_limit, terms, 0).sum(0)
+
+    start = jnp.int32(0), lax.stop_gradient(jax.vmap(player.start)(seeds)), jnp.zeros(len(seeds))
+    return lax.while_loop(unfinished, add_some, start)[2]

@@ -78,6 +78,16 @@ def _reshape(x: Cells, *, new_sizes: Any, dimensions: Any, **_: Any) -> Cells:
     return (x if dimensions is None else x.transpose(dimensions)).reshape(new_sizes)
 
 
+def _pad(x: Cells, filling: Cells, *, padding_config: Any) -> Cells:
+    for axis, (low, high, interior) in enumerate(padding_config):
+        size, step = x.shape[axis], interior + 1
+        source, gap = np.divmod(np.arange(-low, (size - 1) * step + 1 + high), step)
+        places = np.where((gap == 0) & (source >= 0) & (source < size), source, size)
+        extra = np.broadcast_to(filling, x.take([0], axis).shape)
+        x = np.concatenate([x, extra], axis).take(places, axis)
+    return x
+
+
 def _unstack(x: Cells, *, axis: int) -> list[Cells]:
     return [part.squeeze(axis) for part in np.split(x, x.shape[axis], axis)]
 
@@ -87,9 +97,11 @@ _LAYOUTS: dict[str, Callable[..., Any]] = {
     "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
     "copy": lambda x: x,
     "iota": _iota,
+    "pad": _pad,
     "reshape": _reshape,
     "rev": lambda x, *, dimensions: np.flip(x, dimensions),
     "slice": _slice,
+    "split": lambda x, *, sizes, axis: np.split(x, np.cumsum(sizes[:-1], dtype=int), axis),
     "squeeze": lambda x, *, dimensions: x.squeeze(tuple(dimensions)),
     "stack": lambda *xs, axis: np.stack(xs, axis),
     "transpose": lambda x, *, permutation: x.transpose(permutation),

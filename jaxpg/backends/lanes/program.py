@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+from jax import lax
 from jax.extend import core
 from jaxtyping import PyTree
 
@@ -79,7 +80,7 @@ def differentiable_as(plain: Callable[..., Any], substitute: Callable[..., Any])
 
 
 class Instruction(NamedTuple):
-    operation: Operation
+    operation: Any  # an `Operation`, unless a later pass has put something else in its place
     inputs: list[Slot]
     outputs: list[Slot]
 
@@ -133,12 +134,15 @@ class Program:
         return reached
 
 
-def trace(function: Callable[..., Any], *example: Any) -> Program:
-    """Trace `function`, with nested `jit` calls inlined and unused operations dropped."""
-    return _flattened(*jax.make_jaxpr(function, return_shape=True)(*example))
+def trace(function: Callable[..., Any], *example: Any, values_only: bool = False) -> Program:
+    """Trace `function`, with nested `jit` calls inlined and unused operations dropped.
+
+    With `values_only`, calls are inlined too that are there for the sake of their derivatives.
+    """
+    return _flattened(*jax.make_jaxpr(function, return_shape=True)(*example), values_only)
 
 
-def _flattened(closed: Any, result: Any) -> Program:
+def _flattened(closed: Any, result: Any, values_only: bool = False) -> Program:
     slots, shapes = itertools.count(), closed.in_avals
     program = Program([], [next(slots) for _ in shapes], shapes, [], {}, {}, result, False)
 
@@ -159,6 +163,8 @@ def _flattened(closed: Any, result: Any) -> Program:
             operands = [read(atom) for atom in equation.invars]
             if equation.primitive is core.primitives.jit_p:
                 outputs = inline(equation.params["jaxpr"], operands)
+            elif values_only and equation.primitive is core.primitives.custom_jvp_call_p:
+                outputs = inline(equation.params["call_jaxpr"], operands)
             else:
                 outputs = [next(slots) for _ in equation.outvars]
                 program.instructions.append(Instruction(Operation(equation), operands, outputs))
@@ -238,3 +244,11 @@ def opened(thunk: Callable[[], Any]) -> Opened:
         return jax.core.eval_jaxpr(closed.jaxpr, consts)
 
     return Opened(function, [closed.consts[i] for i in traced], result, bool(closed.jaxpr.effects))
+
+
+def with_derivatives_of(thunk: Callable[[], Any], known: Any) -> Any:
+    """`known`, which equals `thunk()`. Only derivatives go through that."""
+    function, tracers, _, _ = opened(thunk)
+    leaves, structure = jax.tree.flatten(lax.stop_gradient(known))
+    either = differentiable_as(lambda xs, _: function(*xs), lambda _, leaves: leaves)
+    return jax.tree.unflatten(structure, either(tracers, leaves))

@@ -10,8 +10,12 @@ from jaxtyping import Array, PyTree
 
 from jaxpg.backends.interface import Mask, ModelObjective, Objective
 from jaxpg.backends.xla import rewritings, shallow, tiles
+from jaxpg.backends.xla.packing import pack, unpack
 from jaxpg.backends.xla.shallow import Moments, Shallow
 from jaxpg.backends.xla.tuning import Tuning
+from jaxpg.sizes import size_in_bytes
+
+_PART_SAMPLES, _MOST_PARTS, _MOST_BYTES = 128, 256, 2**24  # the last is for all their gradients
 
 
 def has_closed_form(objective: Objective, params: PyTree) -> TypeGuard[ModelObjective]:
@@ -22,6 +26,24 @@ def has_closed_form(objective: Objective, params: PyTree) -> TypeGuard[ModelObje
     )
 
 
+def slopes_at(
+    rewrite: Callable[..., Any],
+    objective: ModelObjective,
+    network: Shallow,
+    outputs: Array,
+    others: Any,
+    valid: Array,
+) -> Any:
+    """For a sample's outputs and other entries: ((their slopes, that of log_std), extras)."""
+
+    def of_outputs(outputs: Array, log_std: Array | None, others: Any) -> tuple[Array, PyTree]:
+        prediction = network.replace(log_std=log_std).prediction(outputs)
+        return objective.of_prediction(prediction, *others)
+
+    parts = jax.grad(rewrite(of_outputs), (0, 1), has_aux=True)(outputs, network.log_std, others)
+    return jax.tree.map(lambda x: jnp.where(valid, x, 0), parts)
+
+
 def output_slopes(
     rewrite: Callable[..., Any],
     objective: ModelObjective,
@@ -29,17 +51,11 @@ def output_slopes(
     sample: Any,
     valid: Array,
 ) -> tuple[Array, Any]:
-    """For a sample and its distribution: the features, and ((slopes, of log_std), extras)."""
-
-    def of_outputs(outputs: Array, log_std: Array | None, others: Any) -> tuple[Array, PyTree]:
-        prediction = network.replace(log_std=log_std).prediction(outputs)
-        return objective.of_prediction(prediction, *others)
-
+    """For a sample and its distribution: the features, and `slopes_at` its outputs."""
     (observation, *others), played = sample
     features = shallow.features(objective.model, observation)
     outputs = network.outputs_from_distribution(features, played)
-    parts = jax.grad(rewrite(of_outputs), (0, 1), has_aux=True)(outputs, network.log_std, others)
-    return features, jax.tree.map(lambda x: jnp.where(valid, x, 0), parts)
+    return features, slopes_at(rewrite, objective, network, outputs, others, valid)
 
 
 def closed_form(
@@ -70,6 +86,20 @@ def _by_autodiff(
     return jax.grad(sums, has_aux=True)(params)
 
 
+def _by_parts(
+    objective: Objective, params: PyTree, samples: PyTree, valid: Array
+) -> tuple[PyTree, PyTree]:
+    """An accelerator takes two launches for a long sum. Over parts, all sums share the second."""
+    most = min(
+        len(valid) // _PART_SAMPLES, _MOST_PARTS, _MOST_BYTES // max(size_in_bytes(params), 1)
+    )
+    count = max((n for n in range(1, most + 1) if len(valid) % n == 0), default=1)
+    parts = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), (samples, valid))
+    of_parts = jax.vmap(partial(_by_autodiff, objective, params))(*parts)
+    sums = jax.tree.map(lambda x: x.sum(0), jax.vmap(pack)(of_parts))
+    return unpack(sums, jax.eval_shape(lambda: jax.tree.map(lambda x: x[0], of_parts)))
+
+
 def _sums_of_extras(objective: Objective, params: PyTree, samples: PyTree) -> PyTree:
     """As the shapes and dtypes that masking and summing them gives."""
 
@@ -85,15 +115,18 @@ def summed_gradient(
 ) -> tuple[PyTree, PyTree]:
     extras = _sums_of_extras(objective, params, samples)
     if not has_closed_form(objective, params):
-        of_tile = partial(_by_autodiff, rewritings.faster(tuning, objective), params)
+        summed = _by_autodiff if tuning.on_cpu else _by_parts
+        of_tile = partial(summed, rewritings.faster(tuning, objective), params)
         return tiles.sum_steps(tuning, of_tile, (params, extras), samples, mask)
-    network, unpack = jax.vjp(partial(Shallow.pack, objective.model), params)
+    network, to_params = jax.vjp(partial(Shallow.pack, objective.model), params)
     moments = partial(shallow.gated_moments, tuning)
+    # An accelerator stores a whole tile's gates.
+    most = tuning.shallow_tile if tuning.on_cpu else tuning.gates // network.inner.shape[1]
     packed, extras = tiles.sum_steps(
-        tuning._replace(tile=tuning.shallow_tile),
+        tuning._replace(tile=min(tuning.shallow_tile, most)),
         partial(closed_form, tuning, objective, network, moments),
         (network, extras),
         (samples, objective.played),
         mask,
     )
-    return *unpack(packed), extras
+    return *to_params(packed), extras

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jaxtyping import Array, PyTree
 from jaxpg.backends.interface import Playable
 from jaxpg.backends.lanes import program
 from jaxpg.backends.xla import batching, rewritings, shallow
+from jaxpg.backends.xla.in_words import InWords
 from jaxpg.backends.xla.shallow import Shallow
 from jaxpg.backends.xla.tuning import Tuning
 from jaxpg.models import Model, Prediction
@@ -28,11 +29,26 @@ def _predictor(tuning: Tuning, model: Model, params: PyTree) -> Callable[..., Pr
     )
 
 
+class _AsTheyAre(NamedTuple):
+    """A loop over steps, like `InWords`, that carries positions unchanged."""
+
+    unroll: int
+
+    def enter(self, positions: PyTree) -> PyTree:
+        return positions
+
+    def leave(self, positions: PyTree) -> PyTree:
+        return positions
+
+    def scan(self, step: Callable[..., Any], positions: PyTree, draws: PyTree, steps: int) -> Any:
+        return lax.scan(step, positions, draws, steps, unroll=self.unroll)
+
+
 class BlockPlayer:
     """A player with all that depends only on its draws taken out of the loop over steps."""
 
-    def __init__(self, tuning: Tuning, player: Playable) -> None:
-        self._tuning, self._player = tuning, player
+    def __init__(self, tuning: Tuning, player: Playable, num_envs: int) -> None:
+        self._player = player
         self._predict = _predictor(tuning, player.model, player.params)
 
         def example(seed: Seed) -> tuple[PyTree, Any, Prediction]:
@@ -42,6 +58,9 @@ class BlockPlayer:
         inputs = jax.eval_shape(example, jax.ShapeDtypeStruct((2,), jnp.uint32))
         split = program.split_at_first(rewritings.for_environments(tuning), player.advance, *inputs)
         self._early, self.advance, (self.position, self.record), self.has_effects = split
+        in_words = InWords(self.position, self.record)
+        is_quicker = not (tuning.on_cpu or self.has_effects) and in_words.pays(num_envs)
+        self.loop = in_words if is_quicker else _AsTheyAre(tuning.unroll)
 
     def draws(self, seed: Seed, block: Any) -> PyTree:
         """What `advance` takes in place of the player's own draws."""
@@ -49,7 +68,7 @@ class BlockPlayer:
         return jax.vmap(rewritings.with_fused_threefry(self._early))(draws)
 
     def play(self, positions: Any, seeds: Seeds, block: Any) -> tuple[Any, PyTree]:
-        """One block of steps for a batch of environments."""
+        """One block of steps for a batch of environments, whose positions have entered `loop`."""
 
         @jax.vmap
         def step(position: Any, draw: PyTree) -> tuple[Any, PyTree]:
@@ -64,9 +83,7 @@ class BlockPlayer:
         # Steps that only fill up the block are harmless, unless the environment has effects.
         body = step_if_any_is_alive if self.has_effects else step
         draws = jax.vmap(self.draws, (0, None), 1)(seeds, block)
-        return lax.scan(
-            body, positions, draws, self._player.block_steps, unroll=self._tuning.unroll
-        )
+        return self.loop.scan(body, positions, draws, self._player.block_steps)
 
     def empty_records(self, *batch: int) -> PyTree:
         return jax.tree.map(lambda x: jnp.zeros(batch + x.shape, x.dtype), self.record)
@@ -86,7 +103,8 @@ def _fold_episodes(
     absorb: Callable[[Any, PyTree, Array, Array], Any],
 ) -> Any:
     """Fold `absorb(total, records, first_step, first_env)` over the blocks of whole episodes."""
-    blocks, num_envs, block_steps = BlockPlayer(tuning, player), len(all_seeds), player.block_steps
+    num_envs, block_steps = len(all_seeds), player.block_steps
+    blocks = BlockPlayer(tuning, player, num_envs)
     # The last group may overlap the one before, and then repeats some episodes exactly.
     groups, width = even_split(num_envs, num_envs if blocks.has_effects else tuning.lanes)
 
@@ -96,14 +114,15 @@ def _fold_episodes(
 
         def unfinished(carry: tuple[Array, Any, Any]) -> Array:
             block, positions, _ = carry
-            return batching.in_any_member(positions.alive.any() & (block * block_steps < max_steps))
+            alive = blocks.loop.leave(positions).alive
+            return batching.in_any_member(alive.any() & (block * block_steps < max_steps))
 
         def play_block(carry: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
             block, positions, total = carry
             positions, records = blocks.play(positions, seeds, block)
             return block + 1, positions, absorb(total, records, block * block_steps, first)
 
-        carry = jnp.int32(0), jax.vmap(player.start)(seeds), total
+        carry = jnp.int32(0), blocks.loop.enter(jax.vmap(player.start)(seeds)), total
         return lax.while_loop(unfinished, play_block, carry)[2]
 
     def play_all() -> Any:
@@ -136,5 +155,10 @@ def episode_sums(
 
 
 def segment(tuning: Tuning, player: Playable, positions: Any, seeds: Seeds) -> tuple[Any, PyTree]:
-    blocks, members = BlockPlayer(tuning, player), tuning.lanes // len(seeds)
-    return batching.in_groups(lambda: blocks.play(positions, seeds, 0), members, constant=True)
+    blocks = BlockPlayer(tuning, player, len(seeds))
+
+    def play() -> tuple[Any, PyTree]:
+        last, records = blocks.play(blocks.loop.enter(positions), seeds, 0)
+        return blocks.loop.leave(last), records
+
+    return batching.in_groups(play, tuning.lanes // len(seeds), constant=True)

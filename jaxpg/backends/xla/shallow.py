@@ -25,7 +25,6 @@ from jaxpg.sizes import even_split
 
 # The work per sample grows with outputs * (features + 1); past this, autodiff is as fast.
 _MOST_MOMENTS = 32
-_CPU_GATES = 2**16  # computed at a time, so that they stay in cache
 
 Moments = Float[Array, "output feature+1 hidden"]
 
@@ -141,7 +140,7 @@ def gated_moments(
     if not tuning.on_cpu:
         terms, opened = factors(features.T, cotangents.T)
         return jnp.stack([(opened * term[:, None]).sum(0) for term in terms]).reshape(shape)
-    count, size = even_split(len(features), _CPU_GATES // inner.shape[1])
+    count, size = even_split(len(features), tuning.gates // inner.shape[1])
 
     def chunks(x: Array) -> Array:
         padded = jnp.pad(x, ((0, count * size - len(x)), (0, 0)))

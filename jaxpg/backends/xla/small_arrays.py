@@ -41,7 +41,7 @@ def kept_apart(tuning: Tuning, ordinary: Rule) -> Rewriting:
     """`ordinary` does the operations on single cells, and those that need whole arrays."""
 
     def on_one_cell(operation: Operation, *operands: Any) -> Any:
-        if not operation.results[0].ndim:
+        if not (tuning.on_cpu and operation.results[0].ndim):
             return ordinary(operation, operands)[0]
         # Without this axis, LLVM unrolls a small batch's loop too early to vectorise it.
         return ordinary(operation, [lax.reshape(x, (1,)) for x in operands])[0].reshape(())

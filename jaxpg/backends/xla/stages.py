@@ -10,8 +10,11 @@ from jaxtyping import Array, PyTree
 
 from jaxpg.backends import reference
 from jaxpg.backends.interface import Backend, Mask
-from jaxpg.backends.xla import batching, gradient, rewritings, rollout, tiles
+from jaxpg.backends.xla import batching, gradient, packing, rewritings, rollout, tiles
 from jaxpg.backends.xla.tuning import Tuning
+from jaxpg.sizes import size_in_bytes
+
+_FEW_BYTES = 2**22  # of samples, on an accelerator
 
 
 def discounted_sums(tuning: Tuning, terms: Array, discount: Array) -> Array:
@@ -37,6 +40,8 @@ def map_steps(
     function = rewritings.faster(tuning, function)
     if mask is None:
         return reference.map_steps(function, samples)
+    if not tuning.on_cpu and size_in_bytes(samples) <= _FEW_BYTES:
+        return tiles.map_all_steps(function, samples, mask)
     if sparse:
         return tiles.map_few_steps(function, samples, mask)
     return tiles.map_steps(tuning, function, samples, mask)
@@ -57,7 +62,7 @@ def backend(tuning: Tuning) -> Backend:
         discounted_sums=partial(discounted_sums, tuning),
         summed_gradient=partial(gradient.summed_gradient, tuning),
         map_steps=partial(map_steps, tuning),
-        scan=reference.scan,
+        scan=reference.scan if tuning.on_cpu else packing.scan,
         run_update=partial(run_update, tuning),
         envs_at_once=tuning.lanes,
         samples_at_once=tuning.tile,

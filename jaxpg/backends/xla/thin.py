@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxpg.backends.lanes import cells
 from jaxpg.backends.lanes.program import Operation
 from jaxpg.backends.xla.tuning import Tuning
 
@@ -32,10 +33,14 @@ def to_few(tuning: Tuning, vector: jax.Array, matrix: jax.Array) -> jax.Array:
     """`vector @ matrix` for a matrix of few columns."""
     if tuning.on_cpu:
         return jnp.stack([vector @ column for column in matrix.T])
-    return jnp.stack([(vector * column).sum() for column in matrix.T])
+    return jnp.stack(_sums_by_column(vector, matrix))
 
 
-def dense_layer(tuning: Tuning, operation: Operation, *operands: Any) -> jax.Array | None:
+def _sums_by_column(vector: jax.Array, matrix: jax.Array) -> list[jax.Array]:
+    return [(vector * column).sum() for column in matrix.T]
+
+
+def dense_layer(tuning: Tuning, operation: Operation, *operands: Any) -> Any:
     vector, matrix, result = *operation.operands, *operation.results
     is_dense_layer = (
         operation.params["dimension_numbers"] == (((0,), (0,)), ((), ()))
@@ -47,5 +52,7 @@ def dense_layer(tuning: Tuning, operation: Operation, *operands: Any) -> jax.Arr
     if is_dense_layer and matrix.shape[0] <= _THIN:
         return from_few(*operands)
     if is_dense_layer and matrix.shape[1] <= _THIN // 2:
-        return to_few(tuning, *operands)
+        if tuning.on_cpu:
+            return to_few(tuning, *operands)
+        return cells.pack(_sums_by_column(*operands), result.shape)  # joining them takes a launch
     return None

@@ -4,6 +4,7 @@ Hidden activations then exist for one tile only, and tiles that hold only paddin
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -99,6 +100,17 @@ def map_steps(
 
     flat = _fold(tuning, absorb, jnp.zeros(mask.size), samples, mask)
     return flat.reshape(mask.shape)
+
+
+def map_all_steps(function: Callable[[PyTree], Array], samples: PyTree, mask: Mask) -> Array:
+    """The same for a batch so small that finding what to skip would take longer than the work."""
+    first = jax.tree.map(lambda x: x[0, 0], samples)  # it stands in for the padding
+
+    def at_step(sample: PyTree, is_inside: Array) -> Array:
+        value = function(jax.tree.map(partial(jnp.where, is_inside), sample, first))
+        return jnp.where(is_inside, value, 0.0)
+
+    return jax.vmap(jax.vmap(at_step))(samples, mask)
 
 
 def map_few_steps(function: Callable[[PyTree], Array], samples: PyTree, mask: Mask) -> Array:

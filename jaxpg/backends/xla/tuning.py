@@ -8,9 +8,12 @@ class Tuning(NamedTuple):
     lanes: int  # environments stepped together
     tile: int  # samples differentiated together
     shallow_tile: int  # the same for the closed-form gradient
+    gates: int  # of hidden units over samples, that it computes at a time
     unroll: int  # environment steps per loop iteration
 
 
 # A CPU wants blocks that stay in cache. An accelerator wants few, large launches.
-CPU = Tuning(on_cpu=True, lanes=256, tile=2560, shallow_tile=2560, unroll=1)
-ACCELERATOR = Tuning(on_cpu=False, lanes=2**18, tile=2**20, shallow_tile=2**24, unroll=10)
+CPU = Tuning(on_cpu=True, lanes=256, tile=2560, shallow_tile=2560, gates=2**16, unroll=1)
+ACCELERATOR = Tuning(
+    on_cpu=False, lanes=2**18, tile=2**20, shallow_tile=2**22, gates=2**28, unroll=10
+)
