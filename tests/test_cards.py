@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax.sharding import NamedSharding, PartitionSpec
+from test_docs import ROOT, blocks
 
 import jaxpg
 from jaxpg import bench, rollout
@@ -72,9 +73,9 @@ def test_on_xla_a_wide_policy_stays_near_its_estimate_of_memory():
     assert bench.cost(algo).temporary_bytes < 1.5 * algo.batch_bytes
 
 
-def test_several_cards_share_the_batch():
-    options = {"num_envs": 4 * 16_384, "backend": "fused", "mesh": bench.card("h100", 4)}
-    assert 0.2e9 < bench.cost(jaxpg.reinforce("CartPole-v1", **options)).temporary_bytes < 0.3e9
+def test_the_manuals_example_sizes_a_job_on_several_cards_of_one_kind():
+    (script,) = blocks(ROOT / "docs/gpu.md", 'python title="sizing.py"')
+    exec(script, {})
     with pytest.raises(ValueError, match="one kind of card"):
         bench.cost(jaxpg.reinforce("CartPole-v1", backend="fused", mesh=bench.card("A100")))
 

@@ -26,11 +26,13 @@ def _print(result: dict[str, Any]) -> None:
 
     from jaxpg.bench import report
 
-    title = f"{result['algo']} on {result['env']}"
+    settings = {name: x for name, x in result["options"].items() if name != "num_envs"}
+    print(f"{result['algo']} on {result['env']}: {report.in_one_line(settings) or 'the defaults'}")
     if "card" in result:
-        print(f"{title}: one update, compiled for an {result['card']} and not run")
+        print(f"One update, compiled for an {result['card']} and not run.")
     else:
-        print(title + (f", after {count} updates" if (count := result["trained_updates"]) else ""))
+        if count := result["trained_updates"]:
+            print(f"The policy was first trained for {count} updates.")
         print(report.in_one_line(result["machine"]))
         for name, error in result["agreement"].items():
             print(f"{name} agrees with the reference, to {error:.1g} of an update.")
@@ -68,8 +70,10 @@ def bench(
     from jaxpg.bench import survey
 
     keywords = environments.env_keywords(preset)
-    result = {"env": preset.env if environments.is_own(preset.env) else keywords["env"]}
-    result["algo"] = preset.algo
+    result: dict[str, Any] = {
+        "env": preset.env if environments.is_own(preset.env) else keywords["env"]
+    }
+    result |= {"algo": preset.algo, "options": dict(preset.options)}
     if card is None:
         only_size = bool(settings and settings.num_envs)
         result |= survey.timings(preset, keywords, only_size, deadline, output.note)

@@ -25,29 +25,36 @@ def _fold(
     absorb: Callable[[Any, PyTree, Array, Array], Any],
     initial: Any,
     samples: PyTree,
-    mask: Mask,
+    mask: Mask | None,
 ) -> Any:
     """Fold `absorb(total, tile_of_samples, valid, flat_index)` over the tiles that `mask` meets."""
-    (steps, envs), tile = mask.shape, tuning.tile
+    (steps, envs), tile = jax.tree.leaves(samples)[0].shape[:2], tuning.tile
     row_tiles, rows = even_split(steps, max(_FEWEST_ROWS, tile // 2 // envs))
     column_tiles, columns = even_split(envs, tile // rows)
 
-    def fold() -> Any:
+    def plan(mask: Mask) -> tuple[Array, Array, Array]:
+        """The order of the environments, the step at which each column ends, and a valid step."""
         # Sorted by length, long episodes share tiles, and so does the padding of short ones.
         ends = jnp.where(mask, jnp.arange(1.0, steps + 1)[:, None], 0).max(0).astype(jnp.int32)
         order = jnp.argsort(-ends) if column_tiles > 1 else jnp.arange(envs)
         tile_ends = jnp.pad(ends[order], (0, column_tiles * columns - envs))
-        tile_ends = tile_ends.reshape(column_tiles, columns).max(1)
-        # Padding is never read: it may hold NaN, which a weight of zero would not cancel.
         longest = ends.argmax()
-        stand_in = jnp.maximum(ends[longest] - 1, 0) * envs + longest
+        valid = jnp.maximum(ends[longest] - 1, 0) * envs + longest
+        return order, tile_ends.reshape(column_tiles, columns).max(1), valid
+
+    def fold() -> Any:
+        whole = jnp.arange(envs), jnp.full(column_tiles, steps), jnp.int32(0)
+        # Padding is never read: it may hold NaN, which a weight of zero would not cancel.
+        order, tile_ends, stand_in = whole if mask is None else plan(mask)
         flat, flat_mask = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (samples, mask))
 
         def pick(row: Array, column: Array) -> tuple[PyTree, Array, Array]:
             time = row * rows + jnp.arange(rows)[:, None]
             rank = column * columns + jnp.arange(columns)
             index = (time * envs + take(order, rank)).ravel()
-            valid = ((time < steps) & (rank < envs)).ravel() & take(flat_mask, index)
+            valid = ((time < steps) & (rank < envs)).ravel()
+            if mask is not None:
+                valid &= take(flat_mask, index)
             index = jnp.where(valid, index, stand_in)
             return take(flat, index), valid, index
 
@@ -85,7 +92,6 @@ def sum_steps(
     def absorb(total: Any, picked: PyTree, valid: Array, _: Array) -> Any:
         return jax.tree.map(lambda a, b: a + b.astype(a.dtype), total, function(picked, valid))
 
-    mask = jnp.ones((steps, envs), bool) if mask is None else mask
     return _fold(tuning, absorb, jax.tree.map(jnp.zeros_like, like), samples, mask)
 
 
