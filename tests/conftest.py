@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 
@@ -11,6 +12,9 @@ from jaxpg.backends.cpu import machine
 jax.config.update("jax_num_cpu_devices", 4)
 # The commands would otherwise have every test's programs cached in the user's home.
 os.environ["JAX_COMPILATION_CACHE_DIR"] = ""
+# Most of the tests' time is tracing, which these two shorten.
+gc.set_threshold(200_000)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -29,7 +33,15 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-def emulator():
+def quick_compiling():
+    """For batches so small that LLVM's optimiser is wasted on them. XLA's own passes still run."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
+def emulator(quick_compiling):
     """While it is in use, the GPU kernels run on the CPU."""
     if jax.default_backend() != "cpu":
         pytest.skip("the real kernels run here")

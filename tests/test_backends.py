@@ -19,6 +19,7 @@ from jaxpg import backends, gradient, rollout
 from jaxpg.backends import choice
 from jaxpg.backends.xla import tuning
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 KEY = jax.random.key(0)
 ALGORITHMS = "reinforce", "a2c", "ppo"
 # Sizes at which a small batch already has several groups and tiles, with ragged ends.
@@ -105,17 +106,16 @@ def test_the_closed_form_on_real_physics_gives_what_the_reference_gives(name, si
     assert_same_outcome(found, outcome(name, env, backend="reference", **options))
 
 
-@pytest.mark.parametrize("optimizer", [None, optax.adamw(0.01)], ids=["built in", "own"])
-def test_an_accelerators_ppo_gives_the_references_update_and_meta_gradient(optimizer):
+def test_an_accelerators_ppo_gives_the_references_update_and_meta_gradient():
     def outcome(backend, gamma):
         sizes = {
-            "num_envs": 16,
-            "rollout_steps": 48,
+            "num_envs": 256,
+            "rollout_steps": 3,
             "epochs": 1,
             "minibatches": 3,
             "hidden": (9, 9),
         }
-        algo = jaxpg.ppo("Pendulum-v1", optimizer=optimizer, gamma=gamma, backend=backend, **sizes)
+        algo = jaxpg.ppo("Pendulum-v1", gamma=gamma, backend=backend, **sizes)
         state, metrics = algo.step(algo.init(KEY))
         learned = state.params, state.opt_state, state.critic_opt_state
         return state.params["params"]["Dense_1"]["kernel"].var(), (

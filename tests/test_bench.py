@@ -15,7 +15,7 @@ from jaxpg.cli import main
 
 
 @pytest.fixture(autouse=True)
-def quickly(monkeypatch):
+def quickly(monkeypatch, quick_compiling):
     monkeypatch.setattr(throughput, "_TURN_SECONDS", 0.004)
     monkeypatch.setattr(devices, "batch_sizes_to_try", lambda device: (2, 8))
 
@@ -32,7 +32,18 @@ def test_it_checks_and_times_each_back_end_and_names_the_best(capsys):
 
 
 def test_its_table_shows_the_machine_and_only_what_was_asked_for(capsys):
-    flags = "--algo", "PPO", "--backend", "reference", "--num-envs", "40", "--hidden", "3"
+    flags = (
+        "--algo",
+        "A2C",
+        "--rollout-steps",
+        "2",
+        "--backend",
+        "reference",
+        "--num-envs",
+        "40",
+        "--hidden",
+        "3",
+    )
     assert main(["bench", "cartpole-v1", *flags]) == 0
     out = capsys.readouterr().out
     assert out.count("| reference | 40 ") == out.count("| reference ") == 1

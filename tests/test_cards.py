@@ -47,15 +47,18 @@ def test_the_kernels_compile_for_each_card_and_spill_no_register(name, monkeypat
     assert re.findall(r"(\d+) bytes spill stores", said) == ["0"] * 7
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "num_envs", "backend", "most"),
-    [("reinforce", 1024, "xla", 1300), ("ppo", 4096, "xla", 700), ("ppo", 4096, "fused", 500)],
-)
-def test_an_update_takes_few_launches(algorithm, num_envs, backend, most):
-    options = {"num_envs": num_envs, "backend": backend, "mesh": bench.card("H100")}
-    assert (
-        most / 2 < bench.cost(getattr(jaxpg, algorithm)("CartPole-v1", **options)).launches <= most
-    )
+def launches(algorithm, **options):
+    algo = getattr(jaxpg, algorithm)("CartPole-v1", mesh=bench.card("H100"), **options)
+    return bench.cost(algo).launches
+
+
+def test_ppo_takes_few_launches():
+    assert 250 < launches("ppo", num_envs=4096, backend="fused") <= 500
+
+
+def test_on_xla_a_step_takes_two_launches():
+    short, longer = (launches("reinforce", horizon=x, backend="xla") for x in (3, 6))
+    assert 3 <= longer - short <= 8
 
 
 def test_the_command_sizes_a_job(capsys):

@@ -20,11 +20,12 @@ from jaxpg.backends.interface import Backend, Mask, ModelObjective, Objective
 from jaxpg.backends.lanes import lanewise, program
 from jaxpg.backends.lanes.lanewise import Lanewise
 from jaxpg.backends.lanes.program import Slot
-from jaxpg.backends.xla import rewritings, shallow
+from jaxpg.backends.xla import rewritings, shallow, small_arrays
 from jaxpg.backends.xla.gradient import has_closed_form, slopes_at
 from jaxpg.backends.xla.shallow import Moments, Shallow
 from jaxpg.backends.xla.tuning import ACCELERATOR
 from jaxpg.distributions import Gaussian
+from jaxpg.models import Model
 
 _SAMPLES = 256  # that a block takes in one turn
 _MOST_BLOCKS = 2048  # enough to fill any card several times. Each writes its own sums
@@ -106,11 +107,17 @@ def _slopes_over_outputs(
     return jnp.stack(written, -1), extras
 
 
+def unsupported_reason(model: Model, params: PyTree) -> str | None:
+    if reason := shallow.unsupported_reason(model, params):
+        return reason
+    is_narrow = params["params"]["Dense_1"]["bias"].size <= small_arrays.MOST_CELLS
+    return None if is_narrow else f"the policy has more than {small_arrays.MOST_CELLS} outputs"
+
+
 def _in_closed_form(
     objective: ModelObjective, params: PyTree, samples: PyTree, mask: Mask
 ) -> tuple[PyTree, PyTree]:
     network, unpack = jax.vjp(partial(Shallow.pack, objective.model), lax.stop_gradient(params))
-
     if isinstance(played := objective.played, Gaussian):
         outputs = played.mean
     else:
@@ -124,10 +131,8 @@ def _in_closed_form(
     of_sample = partial(slopes_at, partial(rewritings.faster, ACCELERATOR), objective, network)
     each = lanewise.unrolled(of_sample, *example)
     given = dict(zip(each.program.inputs, lanewise.scalars(batch, example), strict=True))
-    (slopes, log_std), extras = (
-        each.on_arrays(0, given),
-        jax.tree.map(jnp.sum, each.on_arrays(1, given)),
-    )
+    slopes, log_std = each.on_arrays(0, given)
+    extras = jax.tree.map(jnp.sum, each.on_arrays(1, given))
     if mask.size >= tiles.LARGE_TRAJECTORY:
         slopes, extras = _slopes_over_outputs(each, given, extras)
     moments, bias = _sums(network.inner, lax.stop_gradient(features), slopes)

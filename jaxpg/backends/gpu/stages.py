@@ -10,7 +10,6 @@ import jax
 from jaxpg.backends.gpu import delivery, gradient, requirements, returns, rollout
 from jaxpg.backends.interface import Backend, Workload
 from jaxpg.backends.lanes.operations import UnsupportedError
-from jaxpg.backends.xla import shallow
 
 ROLLOUT, GRADIENT = "the rollout", "the policy's gradient"
 
@@ -47,7 +46,7 @@ def unsupported_reasons(workload: Workload) -> dict[str, str | None]:
             rollout.Rollout(player, workload.num_envs)
         except UnsupportedError as error:
             reasons[ROLLOUT] = f"it has {error}"
-        reasons[GRADIENT] = shallow.unsupported_reason(player.model, params)
+        reasons[GRADIENT] = gradient.unsupported_reason(player.model, params)
         if not workload.on_policy:
             reasons[GRADIENT] = "its kernel needs the weights that played the batch"
         if "critic" in workload.make_networks():

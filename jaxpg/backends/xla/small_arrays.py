@@ -16,7 +16,7 @@ from jaxpg.backends.lanes.operations import Kind
 from jaxpg.backends.lanes.program import Operation, Rewriting, Rule
 from jaxpg.backends.xla.tuning import Tuning
 
-_MOST_CELLS = 8
+MOST_CELLS = 8
 
 
 def _is_worth_splitting(operation: Operation) -> bool:
@@ -50,7 +50,7 @@ def kept_apart(tuning: Tuning, ordinary: Rule) -> Rewriting:
         if (
             (any(map(cells.is_cells, operands)) or _is_worth_splitting(operation))
             and operation.kind is not Kind.CALL  # which would lose its own derivative
-            and not cells.unsupported_reason(operation, _MOST_CELLS)
+            and not cells.unsupported_reason(operation, MOST_CELLS)
         ):
             return cells.apply(operation, operands, on_one_cell, rule)
         return ordinary(operation, [_joined(tuning, operand) for operand in operands])
