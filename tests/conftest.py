@@ -21,6 +21,9 @@ settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
+    # LLVM's optimiser is wasted on a CPU's tiny batches. XLA's own passes still run.
+    is_for_a_gpu = jax.default_backend() == "gpu" or item.get_closest_marker("cards")
+    jax.config.update("jax_disable_most_optimizations", not is_for_a_gpu)
     needs_gpu = item.get_closest_marker("gpu")
     if needs_gpu and jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")
@@ -33,15 +36,7 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-def quick_compiling():
-    """For batches so small that LLVM's optimiser is wasted on them. XLA's own passes still run."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
-@pytest.fixture
-def emulator(quick_compiling):
+def emulator():
     """While it is in use, the GPU kernels run on the CPU."""
     if jax.default_backend() != "cpu":
         pytest.skip("the real kernels run here")

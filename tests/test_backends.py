@@ -19,7 +19,6 @@ from jaxpg import backends, gradient, rollout
 from jaxpg.backends import choice
 from jaxpg.backends.xla import tuning
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
 KEY = jax.random.key(0)
 ALGORITHMS = "reinforce", "a2c", "ppo"
 # Sizes at which a small batch already has several groups and tiles, with ragged ends.

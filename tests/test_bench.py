@@ -15,7 +15,7 @@ from jaxpg.cli import main
 
 
 @pytest.fixture(autouse=True)
-def quickly(monkeypatch, quick_compiling):
+def quickly(monkeypatch):
     monkeypatch.setattr(throughput, "_TURN_SECONDS", 0.004)
     monkeypatch.setattr(devices, "batch_sizes_to_try", lambda device: (2, 8))
 

@@ -26,9 +26,9 @@ def compile_every_kind_of_kernel(name):
 
     def other_layouts(key):
         def arguments(policy):
-            return "Acrobot-v1", policy, policy.init(key, jnp.zeros(6)), key
+            return "MountainCar-v0", policy, policy.init(key, jnp.zeros(2)), key
 
-        starts = (rollout.start("Acrobot-v1", key, num_envs) for num_envs in (64, 8192))
+        starts = (rollout.start("MountainCar-v0", key, num_envs) for num_envs in (64, 8192))
         segments = [rollout.segment(*arguments(deep), x, 8, backend="fused") for x in starts]
         return segments, rollout.episode_returns(*arguments(wide), 100, backend="fused")
 

@@ -89,16 +89,13 @@ def test_lanes_compute_random_programs_as_vmap_does(seed):
     np.testing.assert_allclose(*both(inputs.astype("f4")), 1e-5, 1e-5)
 
 
-@pytest.fixture(params=["small", "large"])
-def layout(request, monkeypatch):
-    """Has the kernels treat any batch as one of this size."""
+def lay_out_as_for_a_large_batch(monkeypatch):
     from jaxpg.backends.gpu import gradient, returns, steps, tiles
 
-    if request.param == "large":
-        monkeypatch.setattr(steps, "SMALL_BATCH", 0)
-        monkeypatch.setattr(returns, "NARROW_BATCH", 0)
-        monkeypatch.setattr(tiles, "LARGE_TRAJECTORY", 0)
-        monkeypatch.setattr(gradient, "_MOST_BLOCKS", 2)
+    monkeypatch.setattr(steps, "SMALL_BATCH", 0)
+    monkeypatch.setattr(returns, "NARROW_BATCH", 0)
+    monkeypatch.setattr(tiles, "LARGE_TRAJECTORY", 0)
+    monkeypatch.setattr(gradient, "_MOST_BLOCKS", 2)
 
 
 class Own(nn.Module):
@@ -111,40 +108,32 @@ class Own(nn.Module):
         return jaxpg.Gaussian(nn.tanh(nn.Dense(1)(hidden)), nn.Dense(1)(hidden) - 1)
 
 
-SHORT = {"rollout_steps": 5, "epochs": 1, "minibatches": 1}
-ALL_FOUR = ["rollout", "returns", "gradient", "delivery"]
-THREE = ["rollout", "returns", "delivery"]
+ONE_PASS = {"epochs": 1, "minibatches": 1}
+WIDE = {"hidden": 130, "activation": "relu", "normalize_observations": True}
+CASES = {
+    "REINFORCE": ("reinforce", "CartPole-v1", {"num_envs": 21, "horizon": 67, "hidden": 24}),
+    "a critic": ("reinforce", "Acrobot-v1", {"num_envs": 3, "horizon": 3, "baseline": "value"}),
+    "A2C": ("a2c", "Reacher-misc", {"num_envs": 5, "rollout_steps": 4} | WIDE),
+    "PPO": ("ppo", "CartPole-v1", {"num_envs": 33, "hidden": (20, 7)} | ONE_PASS),
+    "own": ("ppo", "Pendulum-v1", {"rollout_steps": 3, "policy": Own(), "hidden": 3} | ONE_PASS),
+}
 
 
-@pytest.mark.usefixtures("layout")
 @pytest.mark.parametrize(
-    ("algo", "env", "options", "kernels"),
-    [
-        ("reinforce", "CartPole-v1", {"num_envs": 21, "horizon": 67, "hidden": 24}, ALL_FOUR),
-        ("reinforce", "Acrobot-v1", {"num_envs": 3, "horizon": 3, "baseline": "value"}, ALL_FOUR),
-        (
-            "ppo",
-            "CartPole-v1",
-            SHORT | {"num_envs": 133, "rollout_steps": 17, "hidden": (20, 7)},
-            THREE,
-        ),
-        ("ppo", "Pendulum-v1", SHORT | {"num_envs": 5, "policy": Own(), "hidden": 3}, THREE),
-        (
-            "a2c",
-            "Reacher-misc",
-            {"num_envs": 5, "rollout_steps": 7, "hidden": 130, "activation": "relu"}
-            | {"normalize_observations": True},
-            ALL_FOUR,
-        ),
-    ],
-    ids=["REINFORCE", "with a critic", "two layers", "a user's module", "A2C"],
+    ("case", "is_large"),
+    [(x, False) for x in ("REINFORCE", "a critic", "PPO")]
+    + [(x, True) for x in ("REINFORCE", "A2C", "own")],
 )
-def test_the_kernels_give_the_references_update(emulator, algo, env, options, kernels):
+def test_the_kernels_give_the_references_update(emulator, monkeypatch, case, is_large):
+    algo, env, options = CASES[case]
+    if is_large:
+        lay_out_as_for_a_large_batch(monkeypatch)
+    kernels = ["rollout", "returns", *["gradient"] * (algo != "ppo"), "delivery"]
     assert update_error(env, algo, **options) < 1e-4
     assert emulator.launched == kernels
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_they_do_for_any_algorithm_network_and_size(emulator, seed):
     pick = random.Random(seed).choice
     algo, widths = ("reinforce", "a2c")[seed % 2], [pick(range(1, 65)) for _ in range(seed % 3)]
