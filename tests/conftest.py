@@ -24,6 +24,7 @@ def pytest_runtest_setup(item):
     # LLVM's optimiser is wasted on a CPU's tiny batches. XLA's own passes still run.
     is_for_a_gpu = jax.default_backend() == "gpu" or item.get_closest_marker("cards")
     jax.config.update("jax_disable_most_optimizations", not is_for_a_gpu)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not is_for_a_gpu)  # for child processes
     needs_gpu = item.get_closest_marker("gpu")
     if needs_gpu and jax.default_backend() != "gpu":
         pytest.skip("needs a GPU")

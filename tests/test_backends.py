@@ -225,3 +225,5 @@ def test_self_play_has_the_same_off_switch():
 
     assert "jaxpg" not in train("reference").lower().as_text()
     assert_close(train("reference")(), train("auto")())
+    with mock.patch.object(choice, "CPU", tuning.ACCELERATOR):
+        assert_close(train("reference")(), train("xla")())
