@@ -44,6 +44,7 @@ def _copied(*arrays: Array) -> list[Array]:
             store()
 
     results = [jax.ShapeDtypeStruct((x.size,), x.dtype) for x in arrays]
+    # A short array's pieces are a power of two wide, so it may take two.
     kernel = Kernel("delivery", body, max(2, pl.cdiv(max(sizes), THREADS)), results)
     found = kernel(jnp.concatenate([as_words(x).ravel() for x in arrays]))
     return [y.reshape(x.shape) for x, y in zip(arrays, found, strict=True)]

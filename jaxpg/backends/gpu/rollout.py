@@ -62,8 +62,7 @@ class Rollout:
             jax.eval_shape(first_draw),
         )
         unrolled = lanewise.unrolled(step, blocks.position.alive, self._position, self._draw)
-        self.layout = layout_for(unrolled, num_envs)
-        self._stepper = Stepper(unrolled, self.layout)
+        self._stepper = Stepper(unrolled, layout_for(unrolled, num_envs))
 
     def _small_actions(self) -> list[Any]:
         """The slots of actions that fit in a byte."""

@@ -21,7 +21,7 @@ _store = (
 
 
 class Layout(NamedTuple):
-    rows: int  # environments or samples that a block works on at a time
+    rows: int  # environments that a block works on at a time
     split: int = 1  # threads that share a row, and divide its hidden units
 
 
@@ -46,12 +46,8 @@ class Tile:
         split = max(1, THREADS // rows)
         return cls(rows, 4 * split, split)
 
-    def load_rows(self, ref: Any, dtype: Any = None) -> Array:
-        """Flags and small integers may be stored as bytes, and are given back in their `dtype`."""
-        rows = plgpu.load(ref, layout=self._row_layout, optimized=False)
-        if rows.dtype == jnp.int8:
-            rows = rows.astype(jnp.int32)
-        return rows != 0 if dtype is not None and dtype == jnp.bool_ else rows
+    def load_rows(self, ref: Any) -> Array:
+        return plgpu.load(ref, layout=self._row_layout, optimized=False)
 
     def store_rows(self, ref: Any, value: Any) -> None:
         rows = self.as_rows(value)
