@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jaxpg.algorithms.ppo import ppo
     from jaxpg.algorithms.reinforce import reinforce
     from jaxpg.algorithms.state import State
-    from jaxpg.distributions import Categorical, Distribution, Gaussian
+    from jaxpg.distributions import Categorical, Distribution, Gaussian, MultiCategorical
     from jaxpg.models import MLP, Model, Prediction
     from jaxpg.presets import preset
     from jaxpg.rollout import Trajectory
@@ -33,6 +33,7 @@ __all__ = [
     "Gaussian",
     "Metrics",
     "Model",
+    "MultiCategorical",
     "Prediction",
     "State",
     "Trajectory",
@@ -61,6 +62,7 @@ _HOMES = {
     "Gaussian": "distributions",
     "Metrics": "algorithms.metrics",
     "Model": "models",
+    "MultiCategorical": "distributions",
     "Prediction": "models",
     "State": "algorithms.state",
     "Trajectory": "rollout",

@@ -72,12 +72,13 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def plain(text: Any) -> str:
+    """A name, whatever its letter case, and with - or _."""
+    return str(text).strip().lower().replace("-", "_")
+
+
 def choice(name: str, value: Any, choices: Iterable[str]) -> str:
-    """The one of `choices` that `value` spells, in any letter case and with - or _."""
-
-    def plain(text: Any) -> str:
-        return str(text).strip().lower().replace("-", "_")
-
+    """The one of `choices` that `value` spells."""
     known = {plain(option): option for option in choices}
     if value in known.values():
         return value

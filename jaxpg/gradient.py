@@ -8,11 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from jaxpg import backends, objectives
 from jaxpg.backends import Backend, ModelObjective
-from jaxpg.models.modules import as_critic, as_policy
+from jaxpg.distributions import MultiCategorical
+from jaxpg.models.modules import as_critic
+from jaxpg.models.policy import as_policy
 from jaxpg.models.protocol import refuse_memory
 from jaxpg.rollout import Trajectory
 
@@ -61,7 +64,9 @@ def summed_policy_gradient(
     backend: str | Backend,
 ) -> tuple[PyTree, Float[Array, ""]]:
     """The sums over steps of `objectives.objective`'s gradient, and of the policy's entropy."""
-    model, mask = as_policy(policy), trajectory.mask
+    played, mask = trajectory.distribution, trajectory.mask
+    parts = played.sizes if isinstance(played, MultiCategorical) else ()
+    model = as_policy(policy, parts, masks=jnp.issubdtype(trajectory.action.dtype, jnp.integer))
     refuse_memory("policy", model)
     if weights.shape != mask.shape:
         raise ValueError(f"weights have shape {weights.shape}, but the mask has {mask.shape}")
@@ -70,7 +75,7 @@ def summed_policy_gradient(
         choices = prediction.distribution
         return objectives.objective(choices, action, weight, entropy_coef), choices.entropy()
 
-    objective = ModelObjective(model, of_step, trajectory.distribution if on_policy else None)
+    objective = ModelObjective(model, of_step, played if on_policy else None)
     samples = trajectory.observation, trajectory.action, weights
     return backends.resolve(backend).summed_gradient(objective, params, samples, mask)
 

@@ -1,5 +1,8 @@
 """Running statistics that standardise observations and scale rewards."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -43,10 +46,10 @@ class RunningMoments(struct.PyTreeNode):
         return jax.tree.map(lambda new, old: jnp.where(usable, new, old), moments, self)
 
 
-def start_observations(shapes: PyTree, categories: tuple[int, ...]) -> list[RunningMoments | None]:
-    """Statistics for each leaf of an observation. Those with categories are labels: left alone."""
-    pairs = zip(jax.tree.leaves(shapes), categories, strict=True)
-    return [None if labels else RunningMoments.start(leaf.shape) for leaf, labels in pairs]
+def start_observations(shapes: PyTree, left_alone: Iterable[Any]) -> list[RunningMoments | None]:
+    """Statistics for each leaf of an observation, or None for one that is left alone."""
+    pairs = zip(jax.tree.leaves(shapes), left_alone, strict=True)
+    return [None if is_left else RunningMoments.start(leaf.shape) for leaf, is_left in pairs]
 
 
 def update_observations(

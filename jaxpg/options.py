@@ -34,8 +34,10 @@ MEANING_OPTIONS = ("activation", "scale_actions", "scale_observations")
 
 
 _OBJECTS_HELP = {
-    "env": "A gymnax id, a gymnax environment, or a `jaxpg.envs.Environment`.",
-    "env_params": "A gymnax environment's parameters, or a dict of the fields to change.",
+    "env": 'A gymnax id, "SUITE/ID", an environment of a suite, or a `jaxpg.envs.Environment`.',
+    "env_params": "The environment's parameters, or a dict of the fields to change.",
+    "randomize": "Draws them for each episode: a dict of (low, high) by field, or a function "
+    "`(key, env_params) -> env_params`.",
     "policy": "A Flax module from one observation to logits or a distribution, or a `Model`.",
     "critic": "A Flax module from one observation to one number, or a `Model`.",
     "optimizer": "An optax transformation, in place of Adam.",
@@ -76,6 +78,7 @@ class Options:
     env: Any
     _: KW_ONLY
     env_params: Any = None
+    randomize: Any = None
     policy: Any = None
     critic: Any = None
     optimizer: Any = None
@@ -93,6 +96,9 @@ class Options:
     )
     scale_observations: bool = _option(
         True, checks.flag, "The MLP brings pixels, and large counts or coordinates, near one."
+    )
+    mask_actions: bool = _option(
+        True, checks.flag, "An observation's action_mask rules out the actions that it forbids."
     )
     learning_rate: float | None = _real(
         None,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-from jaxpg import checks
+from jaxpg import checks, env_ids
 from jaxpg.options import ALGORITHMS, GAUSSIAN_OPTIONS, MLP_OPTIONS, OPTIMIZER_OPTIONS
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def preset(name: str, algo: str | None = None) -> Preset:
     """A named recipe, such as "textbook", or the settings for an environment and algorithm.
 
     Args:
-        name: The recipe, or a gymnax id. One that has not been tuned gets the defaults.
+        name: The recipe, or an environment's id. One that has not been tuned gets the defaults.
         algo: "reinforce" (the default), "a2c" or "ppo".
 
     Example:
@@ -68,6 +68,6 @@ def preset(name: str, algo: str | None = None) -> Preset:
         return Preset(**recipe)
     algo = algo or "reinforce"
     for env, entry in data["environments"].items():
-        if env.lower() == wanted:
+        if env_ids.same(name, env):
             return Preset(env, algo, solved=entry.get("solved"), **entry.get(algo, {}))
     return Preset(name, algo)

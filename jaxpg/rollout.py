@@ -5,6 +5,7 @@ the batch. Each environment's randomness comes from its own index in the whole b
 do not depend on the back end, or on how the batch is split.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,13 +16,14 @@ from flax import struct
 from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxpg import backends, checks, distributions, streams
+from jaxpg import backends, checks, streams
 from jaxpg.backends import Backend
 from jaxpg.distributions import Distribution
+from jaxpg.distributions.noise import draw_noise, sample_from_noise
 from jaxpg.envs.resolve import as_task
-from jaxpg.envs.task import Task, if_ended
+from jaxpg.envs.task import Task, if_ended, restart
 from jaxpg.models import Model, Prediction
-from jaxpg.models.modules import as_policy
+from jaxpg.models.policy import as_policy
 from jaxpg.sizes import even_split
 from jaxpg.streams import Seed, Seeds
 
@@ -91,20 +93,24 @@ class Player:
         """For each step of a block: the noise behind its action, and the environment's key."""
         # The actions' streams count down from -1. The reset's is 0, and the steps' count up.
         steps, noise_key = self.block_steps, streams.key(seed, -1 - block)
-        noise = distributions.draw_noise(self._distribution_shape, noise_key, steps)
+        noise = draw_noise(self._distribution_shape, noise_key, steps)
         keys = jax.vmap(lambda step: streams.key(seed, 1 + block * steps + step))(jnp.arange(steps))
         return noise, keys
 
     def advance(
-        self, draw: tuple[Array, Array], position: Position, prediction: Prediction
+        self,
+        draw: tuple[Array, Array],
+        position: Position,
+        prediction: Prediction,
+        restart: Callable[..., PyTree] = restart,
     ) -> tuple[Position, Trajectory]:
         """Act on the policy's prediction, and step the environment."""
         (noise, key), (memory, choices, value) = draw, prediction
         assert choices is not None
-        action = choices.mode() if self.greedy else distributions.sample_from_noise(choices, noise)
+        action = choices.mode() if self.greedy else sample_from_noise(choices, noise)
         action = action.astype(self.task.action_shape.dtype)
         if self.restarts:
-            step, final = self.task.step_and_restart(key, position.state, action)
+            step, final = self.task.step_and_restart(key, position.state, action, restart)
         else:
             step = self.task.step(key, position.state, action)
         reward, terminated, truncated = map(jnp.asarray, step[2:])
@@ -137,7 +143,8 @@ def _first_position(task: Task, memory: PyTree, seed: Seed) -> Position:
 
 
 def _player(task: Task, policy: Any, params: PyTree, **settings: Any) -> Player:
-    return Player(task, as_policy(policy), lax.stop_gradient(params), **settings)
+    model = as_policy(policy, task.parts, masks=task.discrete)
+    return Player(task, model, lax.stop_gradient(params), **settings)
 
 
 def _seeds(key: Array, first_env: Any, num_envs: int) -> Seeds:
@@ -154,20 +161,22 @@ def episodes(
     horizon: int | None = None,
     greedy: bool = False,
     env_params: Any = None,
+    randomize: Any = None,
     first_env: Any = 0,
     backend: str | Backend = "auto",
 ) -> Trajectory:
     """One whole episode in each environment. No derivative flows through the result.
 
     Args:
-        env: A gymnax id, a gymnax environment, or a `jaxpg.envs.Environment`.
+        env: An id or an environment, as for the algorithms.
         policy: A Flax module from one observation to logits or a distribution, or a `Model`.
         params: The policy's.
         key: A random key.
         num_envs: How many episodes to play.
         horizon: The step at which they are cut. Default: the environment's limit.
         greedy: Take each distribution's mode, and not a sample.
-        env_params: A gymnax environment's parameters, or a dict of the fields to change.
+        env_params: The environment's parameters, or a dict of the fields to change.
+        randomize: How they are drawn for each episode, as for the algorithms.
         first_env: Where this part starts, in a batch that is split over devices.
         backend: What computes it, as for the algorithms.
 
@@ -181,7 +190,7 @@ def episodes(
         >>> played.observation.shape
         (40, 8, 4)
     """
-    task = as_task(env, env_params)
+    task = as_task(env, env_params, randomize)
     horizon = task.horizon(horizon)
     _, block_steps = blocks_of(horizon)
     player = _player(task, policy, params, block_steps=block_steps, greedy=greedy)
@@ -198,6 +207,7 @@ def episode_returns(
     *,
     greedy: bool = False,
     env_params: Any = None,
+    randomize: Any = None,
     first_env: Any = 0,
     backend: str | Backend = "auto",
 ) -> Float[Array, " episode"]:
@@ -206,10 +216,11 @@ def episode_returns(
     No trajectory is kept, so memory does not grow with that limit.
 
     Args:
-        env, policy, params, key, greedy, env_params, first_env, backend: As for `episodes`.
+        env, policy, params, key, greedy, env_params, randomize: As for `episodes`.
+        first_env, backend: Likewise.
         num_episodes: How many to play.
     """
-    task = as_task(env, env_params)
+    task = as_task(env, env_params, randomize)
     player = _player(task, policy, params, greedy=greedy)
     seeds = _seeds(key, first_env, checks.count("num_episodes", num_episodes))
     return backends.resolve(backend).episode_sums(player, seeds, task.max_steps, lambda x: x.reward)
@@ -221,17 +232,18 @@ def start(
     num_envs: int,
     *,
     env_params: Any = None,
+    randomize: Any = None,
     first_env: Any = 0,
     memory: PyTree = None,
 ) -> Position:
     """Fresh episodes, for `segment` to play on from.
 
     Args:
-        env, key, num_envs, env_params, first_env: As for `episodes`.
+        env, key, num_envs, env_params, randomize, first_env: As for `episodes`.
         memory: The `initial_memory()` of a policy that has one.
     """
     task, seeds = (
-        as_task(env, env_params),
+        as_task(env, env_params, randomize),
         _seeds(key, first_env, checks.count("num_envs", num_envs)),
     )
     return jax.vmap(lambda seed: _first_position(task, memory, seed))(seeds)
@@ -246,13 +258,14 @@ def segment(
     steps: int,
     *,
     env_params: Any = None,
+    randomize: Any = None,
     first_env: Any = 0,
     backend: str | Backend = "auto",
 ) -> tuple[Position, Trajectory]:
     """A fixed number of steps in each environment. An episode that ends is restarted.
 
     Args:
-        env, policy, params, key, env_params, first_env, backend: As for `episodes`.
+        env, policy, params, key, env_params, randomize, first_env, backend: As for `episodes`.
         positions: From `start`, or from the previous segment.
         steps: How many to play.
 
@@ -268,7 +281,7 @@ def segment(
         >>> print(played.mask.all(), played.terminated.any())
         True True
     """
-    task, steps = as_task(env, env_params), checks.count("rollout_steps", steps)
+    task, steps = as_task(env, env_params, randomize), checks.count("rollout_steps", steps)
     task.check_restarts()
     player = _player(task, policy, params, block_steps=steps, restarts=True)
     if positions.memory is None and player.model.initial_memory() is not None:

@@ -15,7 +15,7 @@ FILES = {
 }
 # Each may import its own part, and those in earlier rows.
 LAYERS = [
-    "checks collectives sizes streams",
+    "checks collectives env_ids masks sizes streams",
     "options distributions",
     "envs models",
     "backends",

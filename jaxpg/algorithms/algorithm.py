@@ -45,7 +45,7 @@ class Algorithm:
         name: "reinforce", "a2c" or "ppo".
         options: Every option, with its default filled in.
         backend: The pair (name, reason): which back end was taken, and why.
-        env, env_params: The environment, and its parameters if it is gymnax's.
+        env, env_params: The environment, and its parameters if it has any. Draws start from those.
         policy, critic: The networks, whose variables are `state.params` and `state.critic_params`.
         batch_bytes: About the memory that one update needs.
         unused_options: Those whose values make no difference here.
@@ -62,7 +62,7 @@ class Algorithm:
     def __init__(self, name: str, parts: Parts, update: Update, steps: int) -> None:
         """An update plays at most `steps` steps in each environment."""
         self.name, self.options, self.backend = name, parts.options, parts.choice
-        self.env, self.env_params = parts.task.env, parts.task.params
+        self.task, self.env, self.env_params = parts.task, parts.task.env, parts.task.params
         self.policy, self.critic = parts.policy.network, parts.critic and parts.critic.network
         self.batch_bytes = footprint.check_update(parts, steps)
         self.unused_options = parts.unused_options
@@ -144,7 +144,7 @@ class Algorithm:
         """
         choices = self.distribution(state, observation)
         action = choices.mode() if greedy else choices.sample(streams.typed(key))
-        return self._parts.task.env_action(action)
+        return self.task.env_action(action)
 
     def distribution(self, state: State, observation: PyTree) -> Distribution:
         """The policy's distribution over actions, behind any normalisation of observations.
@@ -152,7 +152,7 @@ class Algorithm:
         Args:
             state, observation: As for `act`.
         """
-        like = self._parts.task.observation_shape
+        like = self.task.observation_shape
         observation = transfer.shaped_like("observation", observation, like)
         policy = self._policy_of(transfer.adopted(self._parts, state))
         choices = policy.predict(state.params, None, observation).distribution

@@ -1,6 +1,7 @@
 """Builds the policy and the critic that the options ask for."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax
@@ -13,6 +14,7 @@ from jaxpg.algorithms import validation
 from jaxpg.envs import spaces
 from jaxpg.envs.task import Task
 from jaxpg.models import MLP, Model, modules
+from jaxpg.models.policy import as_policy
 from jaxpg.models.protocol import refuse_memory
 from jaxpg.options import Options
 
@@ -70,7 +72,8 @@ def _policy_mlp(options: Options, task: Task) -> MLP:
 
 def build_policy(options: Options, task: Task, optimizer: Any) -> Learner:
     module = _policy_mlp(options, task) if options.policy is None else options.policy
-    policy = _learner("policy", module, modules.as_policy, task, optimizer)
+    as_model = partial(as_policy, parts=task.parts, masks=task.discrete and options.mask_actions)
+    policy = _learner("policy", module, as_model, task, optimizer)
     validation.check_policy(task, policy.model, policy.shapes)
     return policy
 

@@ -1,5 +1,6 @@
 """Keeps the running statistics in a state up to date, and applies them."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
@@ -10,7 +11,9 @@ from jaxpg.algorithms.state import State
 from jaxpg.backends import Backend
 from jaxpg.collectives import AxisName
 from jaxpg.envs.task import Task
+from jaxpg.masks import mask_leaves
 from jaxpg.models import Model
+from jaxpg.models.policy import Policy
 from jaxpg.models.protocol import Preprocessed
 from jaxpg.options import Options
 from jaxpg.returns import Mask, Steps
@@ -21,8 +24,10 @@ def initial_statistics(options: Options, task: Task) -> dict[str, PyTree]:
     """Those that the options ask for, by their field in the state."""
     statistics: dict[str, PyTree] = {}
     if options.normalize_observations:
-        observation = task.observation_shape, task.encodings.categories
-        statistics["observation_stats"] = normalization.start_observations(*observation)
+        shapes, masks = task.observation_shape, options.mask_actions and task.discrete
+        kinds = zip(task.encodings.categories, mask_leaves(shapes), strict=True)
+        left_alone = [labels or (is_mask and masks) for labels, is_mask in kinds]
+        statistics["observation_stats"] = normalization.start_observations(shapes, left_alone)
     if options.scale_rewards:
         statistics["reward_stats"] = normalization.RunningMoments.start()
     return statistics
@@ -31,6 +36,8 @@ def initial_statistics(options: Options, task: Task) -> dict[str, PyTree]:
 def with_normalized_observations(model: Model, statistics: PyTree) -> Model:
     if statistics is None:
         return model
+    if isinstance(model, Policy):  # which reads its mask from the raw observation
+        return replace(model, model=with_normalized_observations(model.model, statistics))
     return Preprocessed(model, partial(normalization.normalize, statistics))
 
 

@@ -50,7 +50,8 @@ def build_parts(
     steps_per_update: int = 1,
 ) -> Parts[SomeOptions]:
     """`on_policy`: gradients are taken at the weights that played. Steps are the optimiser's."""
-    task = as_task(options.env, options.env_params)
+    task = as_task(options.env, options.env_params, options.randomize)
+    validation.refuse_idle_draws(task)
     options = options.completed(task.discrete)
     sharding = split_batch(options.mesh, options.num_envs)
     unused = validation.unused_options(options, task, has_critic)

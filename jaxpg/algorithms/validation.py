@@ -6,8 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from jaxpg.distributions import Categorical, Distribution, Gaussian
+from jaxpg.backends.lanes import program
+from jaxpg.distributions import Distribution, Gaussian, MultiCategorical
+from jaxpg.distributions.noise import BuiltIn
+from jaxpg.envs.randomized import RandomizedTask
 from jaxpg.envs.task import Task
+from jaxpg.masks import action_mask
 from jaxpg.models import Model
 from jaxpg.options import GAUSSIAN_OPTIONS, MLP_OPTIONS, OPTIMIZER_OPTIONS, Options
 
@@ -22,6 +26,8 @@ def unused_options(options: Options, task: Task, has_critic: bool) -> dict[str, 
         unused |= dict.fromkeys(MLP_OPTIONS, "on your own network")
     elif options.normalize_observations or not task.encodings.scaling():
         unused["scale_observations"] = "except on large observations that are not normalised"
+    if not task.discrete or jax.eval_shape(action_mask, task.observation_shape) is None:
+        unused["mask_actions"] = "except on discrete actions, with an action_mask to observe"
     if options.optimizer is not None:
         unused |= dict.fromkeys(OPTIMIZER_OPTIONS, "on your own optimizer: set it there")
     if not has_critic:
@@ -31,6 +37,25 @@ def unused_options(options: Options, task: Task, has_critic: bool) -> dict[str, 
     return unused
 
 
+def refuse_idle_draws(task: Task) -> None:
+    """Raise if a parameter is given a range, and the environment never reads it."""
+    if not (isinstance(task, RandomizedTask) and task.ranges):
+        return
+
+    def reset_and_step(drawn: PyTree, key: Array, action: Array) -> PyTree:
+        observation, state = (nominal := task.nominal_with(drawn)).reset(key)
+        return observation, nominal.step(key, state, action)
+
+    drawn, key = task.state_shape.drawn, jax.eval_shape(jax.random.key, 0)
+    traced = program.trace(reset_and_step, drawn, key, task.action_shape)
+    for name, slot in zip(sorted(drawn), traced.inputs, strict=False):
+        if not (traced.has_effects or traced.downstream([slot]).intersection(traced.outputs)):
+            raise ValueError(
+                f"randomize has no effect on {name}, which the environment never reads: draw the "
+                "parameters that it works out from it, with a function"
+            )
+
+
 def _misfit(task: Task, wanted: str, found: Any) -> ValueError:
     return ValueError(
         f"policy output does not fit the action space {task.action_space}: it must return "
@@ -38,10 +63,13 @@ def _misfit(task: Task, wanted: str, found: Any) -> ValueError:
     )
 
 
-def _check_built_in(task: Task, choices: Categorical | Gaussian) -> None:
-    size = task.action_size
-    found = choices.logits if isinstance(choices, Categorical) else choices
-    if task.discrete:
+def _check_built_in(task: Task, choices: BuiltIn) -> None:
+    size, found = task.action_size, getattr(choices, "logits", choices)
+    if task.parts:
+        shapes = [jnp.shape(x) for x in jax.tree.leaves(found)]
+        if not isinstance(choices, MultiCategorical) or shapes != [(n,) for n in task.parts]:
+            raise _misfit(task, f"{size} logits, or a vector for each part: {task.parts}", found)
+    elif task.discrete:
         if getattr(found, "shape", None) != (size,):
             raise _misfit(task, f"{size} logits, of shape ({size},)", found)
     elif not (
@@ -86,7 +114,7 @@ def check_policy(task: Task, model: Model, shapes: PyTree) -> None:
             raise TypeError(
                 f"{type(choices).__name__} must be a pytree, as a flax.struct.PyTreeNode is"
             )
-        if isinstance(choices, Categorical | Gaussian):
+        if isinstance(choices, BuiltIn):
             _check_built_in(task, choices)
         else:
             _check_own(task, choices, key)

@@ -36,8 +36,10 @@ class Playable(Protocol):
     def draws(self, seed: Seed, block: Any) -> PyTree:
         """The randomness of `block_steps` steps, along a first axis."""
 
-    def advance(self, draw: PyTree, position: Any, prediction: Prediction) -> tuple[Any, Any]:
-        """The next position, and the record of the step."""
+    def advance(
+        self, draw: PyTree, position: Any, prediction: Prediction, restart: Any = ...
+    ) -> tuple[Any, Any]:
+        """The next position, and the step's record. `restart` may stand in for `task.restart`."""
 
 
 class ModelObjective(NamedTuple):

@@ -13,9 +13,9 @@ from jaxpg.backends.interface import Backend, Mask, Objective, Playable
 from jaxpg.streams import Seeds
 
 
-def step(player: Playable, position: Any, draw: PyTree) -> tuple[Any, PyTree]:
+def step(player: Playable, position: Any, draw: PyTree, **faster: Any) -> tuple[Any, PyTree]:
     prediction = player.model.predict(player.params, position.memory, position.observation)
-    return player.advance(draw, position, prediction)
+    return player.advance(draw, position, prediction, **faster)
 
 
 def batch_draws(draws: Callable[..., PyTree], seeds: Seeds, blocks: Array) -> PyTree:

@@ -56,6 +56,20 @@ Greedy = Annotated[bool, Parameter(help="Take the likeliest action, and do not s
 OwnEnv = Annotated[
     str | None, Parameter(help="module:function again, for a run on your own environment.")
 ]
+EnvParams = Annotated[
+    list[str] | None,
+    Parameter(
+        help="Change the environment's parameters.", metavar="NAME=VALUE", consume_multiple=True
+    ),
+]
+Randomize = Annotated[
+    list[str] | None,
+    Parameter(
+        help="Draw parameters anew for each episode, such as gravity=5,15. Or none.",
+        metavar="NAME=LOW,HIGH",
+        consume_multiple=True,
+    ),
+]
 Json = Annotated[bool, Parameter(help="Print one JSON object, and nothing else, on stdout.")]
 Devices = Annotated[
     OptionalCount, Parameter(help="Devices to split the batch over. Default: as many as help.")

@@ -57,7 +57,7 @@ def bench(
     """Check that the back ends agree, and time each over a range of batch sizes.
 
     Args:
-        env: A gymnax id, or module:function for your own. Default: CartPole-v1.
+        env: A gymnax id, SUITE/ID, or module:function for your own. Default: CartPole-v1.
         seconds: About how long to take. Slower back ends stop at smaller batches to fit.
         card: Only compile, for a GPU that need not be there: A100, "RTX 4090", H100, B200 or
             "RTX 5090". Gives an update's launches and memory.

@@ -1,10 +1,12 @@
-"""Finds the environment that ENV names: a gymnax id, or `module:function` for a user's own."""
+"""Finds the environment that ENV names: an id, or `module:function` for a user's own."""
 
 import importlib
 import os
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from jaxpg import env_ids
 from jaxpg.presets import Preset
 from jaxpg.runs.record import Record
 
@@ -29,28 +31,34 @@ def import_environment(name: str) -> tuple[Any, Any]:
         raise ValueError(f"cannot import the environment {name}: {error}") from error
     made = make() if callable(make) else make
     env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
-    if not hasattr(env, "action_space"):
+    if not hasattr(env, "step"):
         raise TypeError(
             f"{name} must return an environment or an (env, env_params) pair, not {made!r:.60}"
         )
-    return env, getattr(env, "default_params", None) if params is None else params
+    return env, params
+
+
+def _changed(params: Any, changes: Mapping[str, Any]) -> Any:
+    from jaxpg.envs import parameters
+
+    if isinstance(params, Mapping | None):
+        return {**(params or {}), **changes}
+    return parameters.changed(params, changes)
 
 
 def env_keywords(preset: Preset) -> dict[str, Any]:
     """The `env` and `env_params` to build the preset with. This starts JAX."""
-    from jaxpg.envs.gymnax import parameters, registry
+    from jaxpg.envs.resolve import canonical_id
 
-    changes = preset.options.get("env_params", {})
-    if not is_own(preset.env):
-        return {"env": registry.canonical_id(preset.env), "env_params": changes}
-    env, params = import_environment(preset.env)
-    return {"env": env, "env_params": parameters.changed(params, changes)}
+    is_id = not is_own(preset.env)
+    env, params = (canonical_id(preset.env), None) if is_id else import_environment(preset.env)
+    return {"env": env, "env_params": _changed(params, preset.options.get("env_params", {}))}
 
 
 def rebuild(record: Record, env: str | None, **keywords: Any) -> "Algorithm":
     """A saved run's algorithm. A user's own environment is imported only if `env` names it."""
     if "env" not in record.own:
-        if env is not None and env.lower() != record.env.lower():
+        if env is not None and not env_ids.same(env, record.env):
             raise ValueError(f"--env is for a run on your own environment, not on {record.env}")
         return record.build(**keywords)
     if env is None or not is_own(env):
@@ -60,10 +68,12 @@ def rebuild(record: Record, env: str | None, **keywords: Any) -> "Algorithm":
         )
     keywords["env"], params = import_environment(env)
     if "env_params" in record.own:
-        keywords["env_params"] = params
+        keywords["env_params"] = _changed(params, keywords.get("env_params", {}))
     return record.build(**keywords)
 
 
-def rebuild_to_play(record: Record, env: str | None) -> "Algorithm":
+def rebuild_to_play(record: Record, env: str | None, **keywords: Any) -> "Algorithm":
     """REINFORCE's state does not depend on its batch, which need not fit this machine."""
-    return rebuild(record, env, **({"num_envs": 1} if record.algo == "reinforce" else {}))
+    if record.algo == "reinforce":
+        keywords |= {"num_envs": 1, "horizon": 1}
+    return rebuild(record, env, **keywords)

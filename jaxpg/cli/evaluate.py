@@ -3,7 +3,8 @@
 import math
 
 from jaxpg.cli import environments, output
-from jaxpg.cli.arguments import Count, Greedy, Json, OwnEnv, RunPath, Seed
+from jaxpg.cli.arguments import Count, EnvParams, Greedy, Json, OwnEnv, Randomize, RunPath, Seed
+from jaxpg.cli.settings import physics
 from jaxpg.runs.directory import RunDirectory
 
 
@@ -15,16 +16,20 @@ def evaluate(
     greedy: Greedy = False,
     seed: Seed = 0,
     env: OwnEnv = None,
+    env_params: EnvParams = None,
+    randomize: Randomize = None,
     json: Json = False,
 ) -> None:
     """Measure a saved policy on fresh episodes.
+
+    Their physics are fixed or drawn as in training, unless you say otherwise.
 
     Args:
         episodes: How many to play.
         seed: Seeds them.
     """
     run = RunDirectory(directory)
-    algo = environments.rebuild_to_play(run.read_record(), env)
+    algo = environments.rebuild_to_play(run.read_record(), env, **physics(env_params, randomize))
 
     import jax
     import numpy as np

@@ -24,7 +24,7 @@ def one_line(error: BaseException) -> str:
     if isinstance(error, CycloptsError):
         error.verbose = False
     text = " ".join(str(error).split())
-    expected = CycloptsError | ValueError | TypeError | OSError | FloatingPointError
+    expected = CycloptsError | ValueError | TypeError | OSError | ImportError | FloatingPointError
     return text if text and isinstance(error, expected) else f"{type(error).__name__}: {text}"
 
 

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,12 @@ def hide_abandoned_writes() -> None:
     sys.unraisablehook = report
     for name in "asyncio", "absl":
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def draw_without_a_display() -> None:
+    """MuJoCo chooses how it draws as it is imported, and by default needs a window."""
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "egl")
 
 
 def useful_devices(options: Any, available: int, least_envs: int) -> int:

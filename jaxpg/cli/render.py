@@ -1,10 +1,21 @@
 """`jaxpg render`."""
 
-from types import SimpleNamespace
-from typing import Any
+import sys
+from contextlib import redirect_stdout
 
-from jaxpg.cli import environments
-from jaxpg.cli.arguments import Count, GifPath, Greedy, OwnEnv, RunPath, Seed
+from jaxpg.cli import environments, process
+from jaxpg.cli.arguments import (
+    Count,
+    EnvParams,
+    GifPath,
+    Greedy,
+    OptionalCount,
+    OwnEnv,
+    Randomize,
+    RunPath,
+    Seed,
+)
+from jaxpg.cli.settings import physics
 from jaxpg.runs.directory import RunDirectory
 from jaxpg.runs.files import check_writable
 
@@ -15,42 +26,36 @@ def render(
     *,
     out: GifPath = None,
     episodes: Count = 1,
+    steps: OptionalCount = None,
     greedy: Greedy = False,
     seed: Seed = 0,
     env: OwnEnv = None,
+    env_params: EnvParams = None,
+    randomize: Randomize = None,
 ) -> None:
     """Make a GIF of a saved policy playing.
 
     Args:
         out: The file to write. Default: episode.gif in the run's directory.
         episodes: How many to show, one after another.
+        steps: Show at most so many of each.
         seed: Seeds them.
     """
     run = RunDirectory(directory)
     record = run.read_record()
     check_writable(out := out or run.path / "episode.gif")
-    algo = environments.rebuild_to_play(record, env)
+    process.draw_without_a_display()
+    algo = environments.rebuild_to_play(record, env, **physics(env_params, randomize))
 
     import jax
 
-    from jaxpg import rollout
-    from jaxpg.envs.resolve import as_task
-    from jaxpg.runs import pictures, saving
+    from jaxpg.runs import animation, replay, saving
 
-    task = as_task(algo.env, algo.env_params)
     name = getattr(algo.env, "name", record.env) if env else record.env
-    paint = pictures.painter(name, task.observation_shape)
-    state, policy = saving.restore(run, algo), SimpleNamespace(apply=algo.distribution)
-    backend = "reference" if algo.backend.name == "reference" else "auto"
-
-    @jax.jit
-    def play(state: Any, key: jax.Array) -> rollout.Trajectory:
-        return rollout.episodes(task, policy, state, key, episodes, greedy=greedy, backend=backend)
-
-    played = jax.device_get(play(state, jax.random.key(seed)))
-    shown = [
-        (played.observation[:length, i], played.reward[:length, i])
-        for i, length in enumerate(played.mask.sum(0))
-    ]
-    pictures.write_gif(out, paint, shown)
-    print(f"Wrote {out}: {played.mask.sum()} steps, mean return {played.reward.sum(0).mean():.5g}.")
+    write = animation.writer(algo.task, name)
+    state, most_steps = saving.restore(run, algo), steps or algo.task.horizon(None)
+    played = replay.episodes(algo, state, jax.random.key(seed), episodes, most_steps, greedy)
+    with redirect_stdout(sys.stderr):  # suites print as they load their textures
+        write(out, played)
+    rewards = [moment.reward for episode in played for moment in episode]
+    print(f"Wrote {out}: {len(rewards)} steps, mean return {sum(rewards) / episodes:.5g}.")

@@ -1,6 +1,7 @@
 """Turns the declared options into flags, and the flags that were given into a preset."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, make_dataclass, replace
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 from cyclopts import Group, Parameter
 
 from jaxpg import checks, presets
+from jaxpg.cli.arguments import EnvParams, Randomize
 from jaxpg.options import ALGORITHMS, check_keywords
 from jaxpg.presets import Preset
 
@@ -67,12 +69,8 @@ class Settings(_Flags):
             "Default: the settings tuned for ENV. Options that you give override it."
         ),
     ] = None
-    env_params: Annotated[
-        list[str] | None,
-        Parameter(
-            help="Change the environment's parameters.", metavar="NAME=VALUE", consume_multiple=True
-        ),
-    ] = None
+    env_params: EnvParams = None
+    randomize: Randomize = None
 
 
 def parse_option(name: str, typed: Any) -> Any:
@@ -99,10 +97,32 @@ def assignments(flag: str, items: Iterable[str]) -> dict[str, str]:
     for name, equals, value in pairs:
         if not (name.strip() and value.strip()):
             raise ValueError(f"{flag} takes NAME=VALUE, not {name + equals + value!r}")
-    named = {name.strip().lower().replace("-", "_"): value.strip() for name, _, value in pairs}
+    named = {checks.plain(name): value.strip() for name, _, value in pairs}
     if len(named) < len(pairs):
         raise ValueError(f"{flag} names the same thing twice")
     return named
+
+
+def _parse_range(name: str, text: str) -> tuple[float, ...]:
+    bounds = re.split(r"\s*(?:[,:;]|\.\.|to|(?<=\d)-)\s*|\s+", text.strip("()[] ").lower())
+    if len(bounds) != 2:
+        raise ValueError(f"--randomize takes NAME=LOW,HIGH, not {name}={text}")
+    return tuple(checks.real(f"--randomize {name}", bound) for bound in bounds)
+
+
+def physics(env_params: list[str] | None, randomize: list[str] | None) -> dict[str, Any]:
+    """The keywords that `--env-params` and `--randomize` stand for."""
+    fixed = assignments("--env-params", env_params or [])
+    keywords: dict[str, Any] = {}
+    if fixed:
+        keywords["env_params"] = {name: parse_value(text) for name, text in fixed.items()}
+    if randomize:
+        is_off = list(map(checks.plain, randomize)) == ["none"]
+        ranges = assignments("--randomize", [] if is_off else randomize)
+        if both := ranges.keys() & fixed.keys():
+            raise ValueError(f"{min(both)} is given twice: fix it, or randomize it")
+        keywords["randomize"] = {name: _parse_range(name, text) for name, text in ranges.items()}
+    return keywords
 
 
 def parse_grid(items: list[str], settings: Settings | None) -> dict[str, list[Any]]:
@@ -144,9 +164,7 @@ def choose(env: str | None, settings: Settings | None) -> Preset:
     typed = {name: value for name in _DECLARED if (value := getattr(settings, name)) is not None}
     check_keywords(base.algo, typed)
     given = {name: parse_option(name, value) for name, value in typed.items()}
-    if settings.env_params:
-        changes = assignments("--env-params", settings.env_params)
-        given["env_params"] = {name: parse_value(text) for name, text in changes.items()}
+    given |= physics(settings.env_params, settings.randomize)
     return replace(base, options=base.keywords(**given))
 
 

@@ -86,7 +86,7 @@ def sweep(
     """Train a grid of settings and seeds as one program.
 
     Args:
-        env: A gymnax id, or module:function for your own. Default: CartPole-v1.
+        env: A gymnax id, SUITE/ID, or module:function for your own. Default: CartPole-v1.
         grid: Values to try, such as learning_rate=0.01,0.03 hidden=64,64x64
             env_params.gravity=5,10.
         seeds: Seeds per setting.

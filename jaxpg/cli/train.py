@@ -23,7 +23,7 @@ def train(
     """Train a policy, and keep the run in a directory.
 
     Args:
-        env: A gymnax id, or module:function for your own. Default: CartPole-v1.
+        env: A gymnax id, SUITE/ID, or module:function for your own. Default: CartPole-v1.
         updates: How many updates to make. Default: the preset's, or 100.
         seed: Seeds the weights and all the episodes.
         out: The run's directory. Default: a new one under runs/.

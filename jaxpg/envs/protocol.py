@@ -4,6 +4,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from jaxtyping import Array, ArrayLike, PyTree
 
+LONGEST = 2**31 - 1  # steps that an episode can count
+# Stands in where an environment states no limit, so that an evaluation always ends.
+NO_LIMIT = 1_000_000
+
 
 class TimeStep(NamedTuple):
     """What one step leads to.
@@ -32,7 +36,7 @@ class Environment(Protocol):
 
     @property
     def action_space(self) -> Any:
-        """A `Discrete`, or a `Box` of floats."""
+        """A `Discrete`, a tuple of them, or a `Box` of floats."""
 
     @property
     def max_steps(self) -> Any:

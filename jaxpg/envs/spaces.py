@@ -1,5 +1,6 @@
 """The spaces of actions and observations, and what they say about units and encodings."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
+
+from jaxpg.masks import mask_leaves
 
 # Larger bounds, such as the greatest float32, only stand in for infinity.
 _LARGEST_BOUND = 1e18
@@ -44,12 +47,30 @@ class Box:
     dtype: Any = np.float32
 
 
+def converted(space: Any) -> Any:
+    """gymnax's spaces, and the copies that others keep of them, as jaxpg's. Others stay as is."""
+    names = {
+        x.__name__ for x in type(space).__mro__ if not re.match(r"gym(nasium)?\.", x.__module__)
+    }
+    if "Discrete" in names:
+        return Discrete(space.n, space.dtype)
+    if "Box" in names:
+        return Box(space.low, space.high, tuple(space.shape), space.dtype)
+    space = space.spaces if names & {"Dict", "Tuple"} else space
+    if isinstance(space, dict):
+        return {name: converted(part) for name, part in space.items()}
+    return tuple(map(converted, space)) if type(space) in (tuple, list) else space
+
+
 def check_action_space(space: Any) -> None:
     kind = type(space)
-    if not isinstance(space, Discrete | Box):
+    if isinstance(space, tuple):
+        if not (space and all(isinstance(part, Discrete) for part in space)):
+            raise ValueError(f"unsupported action space {space}: each part must be a Discrete")
+    elif not isinstance(space, Discrete | Box):
         raise ValueError(
             f"unsupported action space {kind.__module__}.{kind.__qualname__}: it must be a "
-            "Discrete or a Box, from jaxpg.envs or gymnax.environments.spaces"
+            "Discrete, a tuple of them or a Box, from jaxpg.envs or gymnax.environments.spaces"
         )
     if isinstance(space, Box) and not jnp.issubdtype(space.dtype, jnp.floating):
         raise ValueError("unsupported action space: a Box must hold floats; use Discrete")
@@ -146,5 +167,8 @@ class Encodings(NamedTuple):
 
 def encodings(space: Any, observation: PyTree) -> Encodings:
     leaves = [(_part_at(space, path), x) for path, x in jax.tree.leaves_with_path(observation)]
+    for index in np.flatnonzero(mask_leaves(observation)):  # which need no space of their own
+        part, leaf = leaves[index]
+        leaves[index] = part or Box(0, 1, leaf.shape), leaf
     rules: Any = _categories, _holds_pixels, _log_bases
     return Encodings(*(tuple(rule(*leaf) for leaf in leaves) for rule in rules))

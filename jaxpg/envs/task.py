@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
@@ -13,7 +13,11 @@ from jaxtyping import Array, PyTree
 
 from jaxpg import checks
 from jaxpg.envs import spaces
-from jaxpg.envs.protocol import Environment, SelfRestarting, TimeStep
+from jaxpg.envs.protocol import NO_LIMIT, Environment, SelfRestarting, TimeStep
+from jaxpg.envs.time_limit import countable
+from jaxpg.masks import mask_leaves
+
+_HORIZON_WITHOUT_LIMIT = 10_000
 
 
 def layout(tree: PyTree) -> Any:
@@ -36,29 +40,48 @@ def _cast(tree: PyTree, like: PyTree) -> PyTree:
     return jax.tree.map(cast, tree, like)
 
 
+def _where(flag: Any, then: PyTree, otherwise: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), then, otherwise)
+
+
 def if_ended(step: TimeStep, then: PyTree, otherwise: PyTree) -> PyTree:
-    ended = jnp.logical_or(step.terminated, step.truncated)
-    return jax.tree.map(lambda a, b: jnp.where(ended, a, b), then, otherwise)
+    return _where(jnp.logical_or(step.terminated, step.truncated), then, otherwise)
+
+
+def restart(ended: Array, reset: Callable[[Any], PyTree], key: Any, otherwise: PyTree) -> PyTree:
+    return _where(ended, reset(key), otherwise)
 
 
 class Task:
-    """`environment` must truncate its episodes. It was made from a user's `env` and `params`."""
+    """A user's `env` under `params`. `adapt(params)` must give an environment that truncates."""
 
-    limit_name = "max_steps"  # as the user sets it
+    limit_field = ""  # of the parameters, if they hold the step limit
+    suite: str | None = None  # other than gymnax
 
-    def __init__(self, environment: Environment, env: Any, params: Any = None) -> None:
-        self.environment, self.env, self.params = environment, env, params
+    def __init__(
+        self,
+        adapt: Callable[[Any], Environment],
+        env: Any,
+        params: Any = None,
+        default_params: Any = None,
+    ) -> None:
+        self.env, self.params, self.default_params = env, params, default_params
+        self._adapt, self.environment = adapt, adapt(params)
+        self.limit_name = f"env_params.{self.limit_field}" if self.limit_field else "max_steps"
         if not isinstance(self.max_steps, jax.core.Tracer):
             checks.count(self.limit_name, self.max_steps)
-        self.action_space = environment.action_space
+        self.action_space: Any = self.environment.action_space
         spaces.check_action_space(self.action_space)
-        self.discrete = isinstance(self.action_space, spaces.Discrete)
+        self.discrete = not isinstance(self.action_space, spaces.Box)
+        is_multi_discrete = isinstance(self.action_space, tuple)
+        self.parts = tuple(int(x.n) for x in self.action_space) if is_multi_discrete else ()
         self.observation_shape, self.state_shape = self._find_shapes_with_either_kind_of_key()
 
-    def with_environment(self, environment: Environment) -> Self:
-        """The same task on a variant of its environment, which must change no shape."""
+    def under(self, params: Any) -> Self:
+        """The same task with other parameters, which must change no shape."""
         other = copy.copy(self)
-        other.environment, other.action_space = environment, environment.action_space
+        other.environment = self._adapt(params)
+        other.action_space = other.environment.action_space
         return other
 
     def reset(self, key: Array) -> tuple[PyTree, PyTree]:
@@ -69,7 +92,9 @@ class Task:
         """One transition. What follows an episode's end is arbitrary."""
         return self._steadied(self.environment.step(*self.env_arguments(key, state, action)))
 
-    def step_and_restart(self, key: Array, state: PyTree, action: Array) -> tuple[TimeStep, PyTree]:
+    def step_and_restart(
+        self, key: Array, state: PyTree, action: Array, restart: Callable[..., PyTree] = restart
+    ) -> tuple[TimeStep, PyTree]:
         """The transition, with a new episode's start if one ended; and the observation before."""
         if isinstance(self.environment, SelfRestarting):
             raw, final = self.environment.step_and_restart(*self.env_arguments(key, state, action))
@@ -77,8 +102,17 @@ class Task:
             return step, if_ended(step, _cast(final, self.observation_shape), step.observation)
         step_key, reset_key = jax.random.split(key)
         step = self.step(step_key, state, action)
-        observation, state = if_ended(step, self.reset(reset_key), step[:2])
+        ended = jnp.logical_or(step.terminated, step.truncated)
+        observation, state = restart(ended, self.reset, reset_key, step[:2])
         return step._replace(observation=observation, state=state), step.observation
+
+    @property
+    def restarts_itself(self) -> bool:
+        return isinstance(self.environment, SelfRestarting)
+
+    def pictures(self, states: list[PyTree]) -> Iterator[Any]:
+        """Those of its `suite`."""
+        raise NotImplementedError
 
     def check_restarts(self) -> None:
         """Raise unless `step_and_restart` gives the true final observation."""
@@ -88,7 +122,7 @@ class Task:
 
     def env_action(self, action: Array) -> Array:
         """A drawn action as the environment takes it: in its shape, dtype and bounds."""
-        space = self.action_space
+        space = self.action_space[0] if self.parts else self.action_space
         if not self.discrete:
             action = jnp.clip(action.reshape(space.shape), space.low, space.high)
         return action.astype(jax.dtypes.canonicalize_dtype(space.dtype))
@@ -104,20 +138,22 @@ class Task:
 
     @property
     def action_size(self) -> int:
-        """The number of discrete actions, or of continuous dimensions."""
+        """The number of logits, or of continuous dimensions."""
+        if self.parts:
+            return sum(self.parts)
         return int(self.action_space.n) if self.discrete else math.prod(self.action_space.shape)
 
     @property
     def action_shape(self) -> jax.ShapeDtypeStruct:
         """An action as a distribution draws it."""
         if self.discrete:
-            return jax.ShapeDtypeStruct((), jnp.int32)
+            return jax.ShapeDtypeStruct((len(self.parts),) if self.parts else (), jnp.int32)
         return jax.ShapeDtypeStruct((self.action_size,), jnp.result_type(float))
 
     @property
     def max_steps(self) -> Any:
         """It may be a tracer."""
-        return self.environment.max_steps
+        return countable(self.environment.max_steps)
 
     def horizon(self, requested: int | None) -> int:
         """The number of steps that whole episodes are recorded for."""
@@ -129,7 +165,8 @@ class Task:
                 )
             return checks.count("horizon", requested)
         limit = int(self.max_steps)
-        horizon = limit if requested is None else checks.count("horizon", requested)
+        usual = _HORIZON_WITHOUT_LIMIT if limit == NO_LIMIT else limit
+        horizon = usual if requested is None else checks.count("horizon", requested)
         if horizon > limit:
             raise ValueError(
                 f"horizon={horizon} exceeds the environment's limit of {limit} steps; "
@@ -139,17 +176,20 @@ class Task:
 
     @cached_property
     def encodings(self) -> spaces.Encodings:
+        space, cause, shapes = None, None, self.observation_shape
         try:
             with jax.ensure_compile_time_eval():
                 space = getattr(self.environment, "observation_space")  # noqa: B009
         except Exception as error:  # floats need none, so it may be missing or out of date
-            space, leaves = None, jax.tree.leaves(self.observation_shape)
-            if any(jnp.issubdtype(leaf.dtype, jnp.integer) for leaf in leaves):
-                raise ValueError(
-                    "the environment has integer observations, so it needs a working "
-                    "observation_space to say whether they are labels (Discrete) or numbers (Box)"
-                ) from error
-        return spaces.encodings(space, self.observation_shape)
+            cause = error
+        leaves = zip(jax.tree.leaves(shapes), mask_leaves(shapes), strict=True)
+        has_integers = any(jnp.issubdtype(x.dtype, jnp.integer) and not m for x, m in leaves)
+        if space is None and has_integers and not self.suite:
+            raise ValueError(
+                "the environment has integer observations, so it needs a working "
+                "observation_space to say whether they are labels (Discrete) or numbers (Box)"
+            ) from cause
+        return spaces.encodings(space, shapes)
 
     def _find_shapes_with_either_kind_of_key(self) -> tuple[PyTree, PyTree]:
         """An environment that keeps legacy keys in its state cannot mix typed ones with them."""

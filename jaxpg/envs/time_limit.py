@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from jaxpg.envs.gymnax.adapter import converted_space
-from jaxpg.envs.protocol import TimeStep
+from jaxpg.envs import spaces
+from jaxpg.envs.protocol import LONGEST, TimeStep
 
 
 class TimedState(NamedTuple):
@@ -14,14 +14,18 @@ class TimedState(NamedTuple):
     time: Array
 
 
+def countable(limit: Any) -> Any:
+    return min(limit, LONGEST) if isinstance(limit, int | float) else limit
+
+
 class TimeLimit:
     def __init__(self, env: Any) -> None:
         self._env, self.max_steps = env, env.max_steps
-        self.action_space = converted_space(env.action_space)
+        self.action_space = spaces.converted(env.action_space)
 
     @property
     def observation_space(self) -> Any:
-        return converted_space(self._env.observation_space)
+        return spaces.converted(self._env.observation_space)
 
     def reset(self, key: Array) -> tuple[PyTree, TimedState]:
         first = self._env.reset(key)
@@ -36,5 +40,5 @@ class TimeLimit:
                 "the environment's step must return a jaxpg.envs.TimeStep, not a "
                 f"{type(step).__name__}"
             )
-        truncated = jnp.logical_or(step.truncated, time >= self.max_steps)
+        truncated = jnp.logical_or(step.truncated, time >= countable(self.max_steps))
         return step._replace(state=TimedState(step.state, time), truncated=truncated)

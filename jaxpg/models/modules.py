@@ -78,9 +78,5 @@ def is_model(candidate: Any) -> bool:
     return isinstance(candidate, Model) and not isinstance(candidate, type)
 
 
-def as_policy(policy: Any) -> Model:
-    return policy if is_model(policy) else NetworkPolicy(policy)
-
-
 def as_critic(critic: Any) -> Model:
     return critic if is_model(critic) else NetworkCritic(critic)

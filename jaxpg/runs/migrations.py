@@ -12,6 +12,7 @@ import numpy as np
 
 EARLIER_BEHAVIOUR: dict[str, Any] = {
     "adam_epsilon": 1e-8,
+    "mask_actions": False,
     "scale_actions": False,
     "scale_observations": False,
 }

@@ -1,12 +1,11 @@
 """Draws an environment from its observations, with no display."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw
 
 _WIDTH, _HEIGHT = 480, 270
 _ZOOM = 2  # drawn larger and then reduced, which smooths the edges
@@ -77,7 +76,7 @@ def _mountain_car(seen: np.ndarray) -> Canvas:
     return canvas
 
 
-def _grid(seen: np.ndarray) -> Canvas:
+def grid(seen: np.ndarray) -> Canvas:
     """Each channel of a grid in its own colour."""
     cells = np.atleast_3d(seen) > 0
     colours = np.array([ImageColor.getrgb(x) for x in (_GROUND, *_COLOURS * 2)], np.uint8)
@@ -97,7 +96,7 @@ _PAINTERS = {
     "MountainCar-v0": _mountain_car,
     "MountainCarContinuous-v0": _mountain_car,
 }
-_SECONDS_PER_STEP: dict[Painter, float] = {
+SECONDS_PER_STEP: dict[Painter, float] = {
     _cart_pole: 0.02,
     _pendulum: 0.05,
     _acrobot: 0.07,
@@ -111,14 +110,14 @@ def painter(name: str, observation: Any) -> Painter:
     if name in _PAINTERS:
         return _PAINTERS[name]
     if len(shape) in (2, 3) and 1 < min(shape[:2]) <= max(shape[:2]) <= _HEIGHT:
-        return _grid
+        return grid
     raise ValueError(
         f"there is no picture for {name}: jaxpg draws the five classic-control environments, "
-        "and any whose observation is a grid"
+        "any whose observation is a grid, and those of the suites"
     )
 
 
-def _palette() -> Image.Image:
+def palette() -> Image.Image:
     """Every colour in five strengths. One fixed palette is quick, and does not flicker."""
     colours = np.array([ImageColor.getrgb(x) for x in (_INK, _GROUND, *_COLOURS)])
     tints = 255 + np.linspace(0, 1, 5)[:, None, None] * (colours - 255)
@@ -127,21 +126,5 @@ def _palette() -> Image.Image:
     return image
 
 
-def write_gif(path: Path, paint: Painter, episodes: list[tuple[np.ndarray, np.ndarray]]) -> None:
-    """One frame per step of each episode, given as its (observations, rewards)."""
-    if paint is _grid and not any((observations > 0).any() for observations, _ in episodes):
-        raise ValueError("there is no picture: every observation is an empty grid")
-    palette, font = _palette(), ImageFont.load_default(13)
-
-    def frames() -> Iterator[Image.Image]:
-        for observations, rewards in episodes:
-            for step, (seen, earned) in enumerate(zip(observations, rewards.cumsum(), strict=True)):
-                image = paint(seen).image.reduce(_ZOOM)
-                caption = f"step {step + 1}    return {earned:.4g}"
-                ImageDraw.Draw(image).text((10, 6), caption, _INK, font)
-                yield image.quantize(palette=palette, dither=Image.Dither.NONE)
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    remaining, duration = frames(), 1000 * _SECONDS_PER_STEP.get(paint, 0.12)
-    options = {"duration": duration, "loop": 0, "optimize": False}
-    next(remaining).save(path, "GIF", save_all=True, append_images=remaining, **options)
+def painted(paint: Painter, seen: np.ndarray) -> Image.Image:
+    return paint(seen).image.reduce(_ZOOM)

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 FORMAT = 2
 
 
-def _versions() -> dict[str, str]:
-    libraries = "jaxpg", "jax", "flax", "optax", "gymnax", "orbax-checkpoint"
+def _versions(*others: str) -> dict[str, str]:
+    libraries = "jaxpg", "jax", "flax", "optax", "gymnax", "orbax-checkpoint", *others
     return {"python": platform.python_version()} | {x: metadata.version(x) for x in libraries}
 
 
@@ -42,17 +42,24 @@ def _decoded(value: Any) -> Any:
 
 def _plain_env_params(algo: "Algorithm") -> dict[str, Any] | None:
     """Every field, or None if the environment's defaults cannot be changed into these."""
-    params, default = algo.env_params, getattr(algo.env, "default_params", None)
+    params, default = algo.env_params, algo.task.default_params
     if params is None:
         return {}
-    if type(params) is not type(default):
+    if type(params) is not type(default) or not dataclasses.is_dataclass(params):
         return None
-    try:
-        return {
-            x.name: _encoded(getattr(params, x.name)) for x in dataclasses.fields(algo.env_params)
-        }
-    except TypeError:
-        return None
+    plain = {}
+    for name in (x.name for x in dataclasses.fields(params)):
+        try:
+            plain[name] = _encoded(getattr(params, name))
+        except TypeError:
+            # A suite makes its own objects again, such as a simulator's model.
+            if not (algo.task.suite and getattr(params, name) is getattr(default, name)):
+                return None
+    return plain
+
+
+def _plain_ranges(algo: "Algorithm") -> dict[str, list[float]]:
+    return {name: [x.low, x.high] for name, x in getattr(algo.task, "ranges", {}).items()}
 
 
 @dataclass(frozen=True)
@@ -70,17 +77,18 @@ class Plan:
 @dataclass(frozen=True, eq=False)
 class Record:
     algo: str
-    env: str  # a gymnax id; for a user's own, only a reminder that is never imported
+    env: str  # an id; for a user's own, only a reminder that is never imported
     options: dict[str, Any]
     env_params: dict[str, Any] | None
     own: list[str]  # the keywords whose objects cannot be stored
     plan: Plan
+    randomize: dict[str, list[float]] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=_versions)
     newer_options: frozenset[str] = frozenset()  # those that its release did not have; not stored
 
     @classmethod
     def of(cls, algo: "Algorithm", plan: Plan, env_name: str | None = None) -> "Record":
-        from jaxpg.envs.gymnax.registry import canonical_id
+        from jaxpg.envs.resolve import canonical_id
 
         given, env_params = algo.options, _plain_env_params(algo)
         options = {name: getattr(given, name) for name in given.declarations()}
@@ -88,10 +96,14 @@ class Record:
         own = [x for x in ("policy", "critic", "optimizer") if getattr(given, x) is not None]
         if env_params is None:
             own.append("env_params")
+        if callable(given.randomize):
+            own.append("randomize")
         if isinstance(given.env, str):
-            return cls(algo.name, canonical_id(given.env), options, env_params, own, plan)
-        name = env_name or type(given.env).__name__
-        return cls(algo.name, name, options, env_params, ["env", *own], plan)
+            name = canonical_id(given.env)
+        else:
+            name, own = env_name or type(given.env).__name__, ["env", *own]
+        versions = _versions(*filter(None, [algo.task.suite]))
+        return cls(algo.name, name, options, env_params, own, plan, _plain_ranges(algo), versions)
 
     def to_json(self) -> str:
         data = {"format": FORMAT} | dataclasses.asdict(self)
@@ -121,6 +133,7 @@ class Record:
         def settings(record: Record) -> dict[str, Any]:
             env = "your own" if "env" in record.own else record.env
             found = {"algo": record.algo, "env": env, "own objects": record.own} | record.options
+            found["randomize"] = json.dumps(record.randomize)
             found["entropy_coef"] = found["entropy_coef"] or 0.0  # where the fading bonus ends
             for name, value in (record.env_params or {}).items():
                 found[f"env_params.{name}"] = value["values"] if isinstance(value, dict) else value
@@ -139,7 +152,8 @@ class Record:
 
     def build(self, **given: Any) -> "Algorithm":
         """The algorithm again. `given` supplies the objects in `own`, and overrides options."""
-        if missing := [name for name in self.own if given.get(name) is None]:
+        passed = {name for name, x in given.items() if x is not None or name == "randomize"}
+        if missing := [name for name in self.own if name not in passed]:
             keywords = ", ".join(f"{name}=..." for name in missing)
             raise ValueError(
                 f"this run was made with your own {' and '.join(missing)}, which it does not "
@@ -157,4 +171,9 @@ class Record:
             options["backend"] = "auto"
         if self.env_params:
             options["env_params"] = {name: _decoded(x) for name, x in self.env_params.items()}
+        if self.randomize:  # a parameter that is given a value is no longer drawn
+            changes = given.get("env_params")
+            fixed = set(map(checks.plain, changes)) if isinstance(changes, Mapping) else set()
+            drawn = self.randomize.items()
+            options["randomize"] = {name: x for name, x in drawn if checks.plain(name) not in fixed}
         return Preset(self.env, self.algo, options).build(**given)

@@ -29,7 +29,7 @@ def sweep(
     """Train every combination of the values in `grid` once per seed.
 
     Args:
-        env: A gymnax id, an environment, or a `jaxpg.preset`, which then supplies the
+        env: An id, an environment, or a `jaxpg.preset`, which then supplies the
             algorithm, its options, `updates`, `episodes` and `solved`.
         grid: Lists of values by option, such as `{"learning_rate": [0.01, 0.03]}`. A field of
             the environment's parameters is named like `"env_params.gravity"`.

@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxpg import checks, presets
 from jaxpg.algorithms.algorithm import Algorithm
-from jaxpg.envs.gymnax import parameters
+from jaxpg.envs import parameters
 from jaxpg.envs.resolve import as_task
 from jaxpg.envs.task import Task
 from jaxpg.options import ALGORITHMS, check_keywords
@@ -101,7 +101,12 @@ class Grid:
 
     def _canonical(self, name: str) -> str:
         if name.startswith(ENV_PREFIX):
-            return ENV_PREFIX + parameters.field_name(self._task.params, name[len(ENV_PREFIX) :])
+            field = parameters.field_name(self._task.params, name.removeprefix(ENV_PREFIX))
+            if field in parameters.named_in(
+                self._task.params, self.preset.options.get("randomize")
+            ):
+                raise ValueError(f"{field} is given twice: sweep over it, or randomize it")
+            return ENV_PREFIX + field
         if name in ("env", "env_params", "algo"):
             raise ValueError(
                 f"a grid cannot hold {name}: sweep over fields such as {ENV_PREFIX}NAME, "
@@ -120,7 +125,8 @@ class Grid:
         if isinstance(value, list | tuple):
             return value
         field = name.removeprefix(ENV_PREFIX)
-        return getattr(as_task(self._task.env, {field: value}).params, field)
+        changed = parameters.changed(self._task.params, {field: value})
+        return getattr(as_task(self._task.env, changed).params, field)
 
     def _is_traceable(self, name: str) -> bool:
         if not name.startswith(ENV_PREFIX):
@@ -128,7 +134,7 @@ class Grid:
             return name in declared and declared[name].traceable
         params, name = self._task.params, name.removeprefix(ENV_PREFIX)
         field = next(field for field in dataclasses.fields(params) if field.name == name)
-        is_static = name == "max_steps_in_episode" or not field.metadata.get("pytree_node", True)
+        is_static = name == self._task.limit_field or not field.metadata.get("pytree_node", True)
         is_real = field.type in (float, "float") or isinstance(getattr(params, name), float)
         return is_real and not is_static
 

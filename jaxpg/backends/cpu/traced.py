@@ -31,7 +31,7 @@ def without_axes(tree: PyTree, *sizes: int) -> PyTree:
 
 
 def check_carry(before: PyTree, after: PyTree) -> None:
-    if with_axes(before) != with_axes(after):
+    if jax.tree.flatten(with_axes(before)) != jax.tree.flatten(with_axes(after)):
         raise UnsupportedError("a loop whose state changes its shape or type")
 
 

@@ -118,12 +118,14 @@ def _in_closed_form(
     objective: ModelObjective, params: PyTree, samples: PyTree, mask: Mask
 ) -> tuple[PyTree, PyTree]:
     network, unpack = jax.vjp(partial(Shallow.pack, objective.model), lax.stop_gradient(params))
+    seen, *others = samples
+    allowed = jax.vmap(jax.vmap(partial(shallow.mask_in, objective.model)))(seen)
     if isinstance(played := objective.played, Gaussian):
         outputs = played.mean
     else:
-        outputs = played.logits[..., 1:] - played.logits[..., :1]
-    seen, *others = samples
-    batch = lax.stop_gradient((outputs, others, mask))
+        logits = shallow.flat_logits(played, allowed)
+        outputs = logits[..., 1:] - logits[..., :1]
+    batch = lax.stop_gradient((outputs, allowed, others, mask))
     features = jax.vmap(jax.vmap(partial(shallow.features, objective.model)))(seen)
 
     # Unrolled, all is elementwise on arrays of one shape, which XLA fuses into a single pass.

@@ -32,7 +32,8 @@ def _predictor(player: Playable) -> Callable[[Any], Prediction]:
 
     def predict(position: Any) -> Prediction:
         sums = shallow.features(model, position.observation) @ packed.inner[:-1] + packed.inner[-1]
-        return packed.prediction(jnp.maximum(sums, 0) @ packed.outer + packed.bias)
+        outputs = jnp.maximum(sums, 0) @ packed.outer + packed.bias
+        return packed.prediction(model, outputs, shallow.mask_in(model, position.observation))
 
     return predict
 

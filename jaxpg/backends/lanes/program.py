@@ -18,6 +18,8 @@ from jaxpg.backends.lanes.operations import OPERATIONS, Kind
 
 Slot = int
 
+_ROUNDS_OF_RANDOM_BITS = 20
+
 
 class Operation:
     """One use of a primitive. `operands` and `results` are shapes and dtypes."""
@@ -42,6 +44,12 @@ class Operation:
     def body(self) -> Callable[..., Sequence[Any]]:
         """What a `custom_jvp_call` computes."""
         return core.jaxpr_as_fun(self.params["call_jaxpr"])
+
+    def work(self) -> int:
+        if self.kind in (Kind.CALL, Kind.CONTROL):
+            return self.params.get("length", 1) * sum(x.work() for x in self.programs())
+        each = _ROUNDS_OF_RANDOM_BITS if self.kind is Kind.RANDOM else self.kind is not Kind.LAYOUT
+        return each * max(getattr(x, "size", 0) for x in (*self.operands, *self.results))
 
     def programs(self) -> list["Program"]:
         """Those that it holds: a call's one, the branches, or a loop's test and then its body."""
@@ -125,6 +133,12 @@ class Program:
         given = dict(zip(slots, jax.tree.leaves(values), strict=True))
         leaves = map(rewriting.finish, self.run(self.outputs, given, rewriting.rule))
         return jax.tree.unflatten(jax.tree.structure(self.result), leaves)
+
+    def work(self) -> int:
+        """About how many array entries it computes from its inputs."""
+        varying = self.downstream(self.inputs)
+        operations = (x.operation for x in self.instructions if varying.intersection(x.outputs))
+        return sum(operation.work() for operation in operations)
 
     def downstream(self, sources: Iterable[Slot]) -> set[Slot]:
         reached = set(sources)

@@ -31,16 +31,18 @@ def slopes_at(
     objective: ModelObjective,
     network: Shallow,
     outputs: Array,
+    allowed: PyTree,
     others: Any,
     valid: Array,
 ) -> Any:
-    """For a sample's outputs and other entries: ((their slopes, that of log_std), extras)."""
+    """For a sample's outputs, action mask and other entries: ((slopes, log_std's), extras)."""
 
-    def of_outputs(outputs: Array, log_std: Array | None, others: Any) -> tuple[Array, PyTree]:
-        prediction = network.replace(log_std=log_std).prediction(outputs)
+    def of_outputs(outputs: Array, log_std: Array | None, allowed: PyTree, others: Any) -> Any:
+        prediction = network.replace(log_std=log_std).prediction(objective.model, outputs, allowed)
         return objective.of_prediction(prediction, *others)
 
-    parts = jax.grad(rewrite(of_outputs), (0, 1), has_aux=True)(outputs, network.log_std, others)
+    slopes = jax.grad(rewrite(of_outputs), (0, 1), has_aux=True)
+    parts = slopes(outputs, network.log_std, allowed, others)
     return jax.tree.map(lambda x: jnp.where(valid, x, 0), parts)
 
 
@@ -54,8 +56,9 @@ def output_slopes(
     """For a sample and its distribution: the features, and `slopes_at` its outputs."""
     (observation, *others), played = sample
     features = shallow.features(objective.model, observation)
-    outputs = network.outputs_from_distribution(features, played)
-    return features, slopes_at(rewrite, objective, network, outputs, others, valid)
+    allowed = shallow.mask_in(objective.model, observation)
+    outputs = network.outputs_from_distribution(features, played, allowed)
+    return features, slopes_at(rewrite, objective, network, outputs, allowed, others, valid)
 
 
 def closed_form(

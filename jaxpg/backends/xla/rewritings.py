@@ -8,9 +8,11 @@ from jaxpg.backends.lanes.program import Operation, Rewriting, rewritten, rule_f
 from jaxpg.backends.xla import small_arrays, thin, threefry
 from jaxpg.backends.xla.tuning import Tuning
 
+FUSED_THREEFRY = Rewriting(rule_from({"random_bits": threefry.random_bits}))
+
 
 def with_fused_threefry(function: Callable[..., Any]) -> Callable[..., Any]:
-    return rewritten(Rewriting(rule_from({"random_bits": threefry.random_bits})), function)
+    return rewritten(FUSED_THREEFRY, function)
 
 
 def for_environments(tuning: Tuning) -> Rewriting:

@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 
 from jaxpg.backends.interface import Playable
 from jaxpg.backends.lanes import program
-from jaxpg.backends.xla import batching, rewritings, shallow
+from jaxpg.backends.xla import batching, restarts, rewritings, shallow
 from jaxpg.backends.xla.in_words import InWords
 from jaxpg.backends.xla.shallow import Shallow
 from jaxpg.backends.xla.tuning import Tuning
@@ -25,7 +25,7 @@ def _predictor(tuning: Tuning, model: Model, params: PyTree) -> Callable[..., Pr
         return partial(rewritings.faster(tuning, model.predict), params)
     network = Shallow.pack(model, params)
     return lambda _, seen: network.prediction(
-        network.outputs(tuning, shallow.features(model, seen))
+        model, network.outputs(tuning, shallow.features(model, seen)), shallow.mask_in(model, seen)
     )
 
 
@@ -47,7 +47,7 @@ class _AsTheyAre(NamedTuple):
 class BlockPlayer:
     """A player with all that depends only on its draws taken out of the loop over steps."""
 
-    def __init__(self, tuning: Tuning, player: Playable, num_envs: int) -> None:
+    def __init__(self, tuning: Tuning, player: Playable, num_envs: int, **faster: Any) -> None:
         self._player = player
         self._predict = _predictor(tuning, player.model, player.params)
 
@@ -56,7 +56,8 @@ class BlockPlayer:
             return draw, position, self._predict(position.memory, position.observation)
 
         inputs = jax.eval_shape(example, jax.ShapeDtypeStruct((2,), jnp.uint32))
-        split = program.split_at_first(rewritings.for_environments(tuning), player.advance, *inputs)
+        advance = partial(player.advance, **faster)
+        split = program.split_at_first(rewritings.for_environments(tuning), advance, *inputs)
         self._early, self.advance, (self.position, self.record), self.has_effects = split
         in_words = InWords(self.position, self.record)
         is_quicker = not (tuning.on_cpu or self.has_effects) and in_words.pays(num_envs)
@@ -155,7 +156,7 @@ def episode_sums(
 
 
 def segment(tuning: Tuning, player: Playable, positions: Any, seeds: Seeds) -> tuple[Any, PyTree]:
-    blocks = BlockPlayer(tuning, player, len(seeds))
+    blocks = BlockPlayer(tuning, player, len(seeds), restart=partial(restarts.restart, tuning))
 
     def play() -> tuple[Any, PyTree]:
         last, records = blocks.play(blocks.loop.enter(positions), seeds, 0)

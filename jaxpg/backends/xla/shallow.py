@@ -17,9 +17,10 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxpg.backends.xla import thin
 from jaxpg.backends.xla.tuning import ACCELERATOR, Tuning
-from jaxpg.distributions import Categorical, Gaussian
+from jaxpg.distributions import Categorical, Gaussian, MultiCategorical
 from jaxpg.models import MLP, Model, Prediction
 from jaxpg.models.modules import NetworkPolicy
+from jaxpg.models.policy import Policy
 from jaxpg.models.protocol import Preprocessed
 from jaxpg.sizes import even_split
 
@@ -56,17 +57,18 @@ class Shallow(struct.PyTreeNode):
         hidden = jnp.maximum(_before_relu(self.inner, features), 0)
         return thin.to_few(tuning, hidden, self.outer) + self.bias
 
-    def prediction(self, outputs: Float[Array, " output"]) -> Prediction:
+    def prediction(self, policy: Any, outputs: Float[Array, " output"], mask: PyTree) -> Any:
         if self.log_std is not None:
             return Prediction(distribution=Gaussian(outputs, self.log_std))
         logits = jnp.concatenate([jnp.zeros_like(outputs[:1]), outputs])
-        return Prediction(distribution=Categorical(logits))
+        return policy.restricted(Prediction(distribution=Categorical(logits)), mask)
 
-    def outputs_from_distribution(self, features: Array, played: Any) -> Float[Array, " output"]:
+    def outputs_from_distribution(self, features: Array, played: Any, mask: PyTree) -> Array:
         if isinstance(played, Gaussian):
             return _known_outputs(self, features, played.mean)
+        logits = flat_logits(played, mask)
         # Less the largest, so that an overflow is NaN, as it is in a softmax.
-        logits = played.logits - functools.reduce(jnp.maximum, played.logits)
+        logits -= functools.reduce(jnp.maximum, logits)
         return _known_outputs(self, features, logits[1:] - logits[0])
 
     def gradient(self, moments: Moments, bias: Array, log_std: Array | None) -> "Shallow":
@@ -90,9 +92,20 @@ def _before_relu(inner: Array, features: Array) -> Array:
 
 
 def _network(model: Model) -> Any:
-    if isinstance(model, Preprocessed):
+    if isinstance(model, Policy | Preprocessed):
         return _network(model.model)
     return model.network if isinstance(model, NetworkPolicy) else None
+
+
+def mask_in(policy: Any, observation: PyTree) -> PyTree:
+    return policy.mask_in(observation)
+
+
+def flat_logits(played: Categorical | MultiCategorical, mask: PyTree) -> Array:
+    """Outputs that give `played`. Any number will do for a masked action, as it is masked again."""
+    is_in_parts = isinstance(played, MultiCategorical)
+    logits: Any = jnp.concatenate(played.logits, -1) if is_in_parts else played.logits
+    return logits if mask is None else jnp.where(logits == -jnp.inf, 0, logits)
 
 
 def unsupported_reason(model: Model, params: PyTree) -> str | None:
@@ -110,6 +123,8 @@ def unsupported_reason(model: Model, params: PyTree) -> str | None:
 
 def features(model: Model, observation: PyTree) -> Float[Array, " feature"]:
     """The first layer's inputs."""
+    if isinstance(model, Policy):
+        return features(model.model, observation)
     if isinstance(model, Preprocessed):
         return features(model.model, model.preprocess(observation))
     return _network(model).features(observation)

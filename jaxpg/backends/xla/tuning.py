@@ -10,10 +10,19 @@ class Tuning(NamedTuple):
     shallow_tile: int  # the same for the closed-form gradient
     gates: int  # of hidden units over samples, that it computes at a time
     unroll: int  # environment steps per loop iteration
+    restart_share: int  # costly resets are computed for one in so many environments at a time
 
 
 # A CPU wants blocks that stay in cache. An accelerator wants few, large launches.
-CPU = Tuning(on_cpu=True, lanes=256, tile=2560, shallow_tile=2560, gates=2**16, unroll=1)
+CPU = Tuning(
+    on_cpu=True, lanes=256, tile=2560, shallow_tile=2560, gates=2**16, unroll=1, restart_share=64
+)
 ACCELERATOR = Tuning(
-    on_cpu=False, lanes=2**18, tile=2**20, shallow_tile=2**22, gates=2**28, unroll=10
+    on_cpu=False,
+    lanes=2**18,
+    tile=2**20,
+    shallow_tile=2**22,
+    gates=2**28,
+    unroll=10,
+    restart_share=8,
 )

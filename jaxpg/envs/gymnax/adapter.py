@@ -4,24 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from gymnax.environments import environment as base
-from gymnax.environments import spaces as theirs
 from jaxtyping import Array, PyTree
 
+from jaxpg.envs import spaces
 from jaxpg.envs.protocol import TimeStep
-from jaxpg.envs.spaces import Box, Discrete
 
 
-def converted_space(space: Any) -> Any:
-    """gymnax's spaces as jaxpg's. Any other is left as it is."""
-    if isinstance(space, theirs.Discrete):
-        return Discrete(space.n, space.dtype)
-    if isinstance(space, theirs.Box):
-        return Box(space.low, space.high, space.shape, space.dtype)
-    if isinstance(space, theirs.Dict):
-        return {name: converted_space(part) for name, part in space.spaces.items()}
-    if isinstance(space, theirs.Tuple):
-        return tuple(map(converted_space, space.spaces))
-    return space
+class NoFinalObservationError(Exception):
+    """`step` gives five values, and nothing to tell its one flag apart."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +23,11 @@ class Gymnax:
 
     @property
     def action_space(self) -> Any:
-        return converted_space(self.env.action_space(self.params))
+        return spaces.converted(self.env.action_space(self.params))
 
     @property
     def observation_space(self) -> Any:
-        return converted_space(self.env.observation_space(self.params))
+        return spaces.converted(self.env.observation_space(self.params))
 
     @property
     def max_steps(self) -> Any:
@@ -64,15 +54,21 @@ class WrappedGymnax(Gymnax):
     def step_and_restart(self, key: Array, state: PyTree, action: Array) -> tuple[TimeStep, PyTree]:
         observation, state, reward, *flags, info = self.env.step(key, state, action, self.params)
         if len(flags) == 1:  # gymnax's legacy wrapper merges the two, and keeps them in `info`
+            if "final_observation" not in info:
+                raise NoFinalObservationError
             flags = [info.get("terminated", flags[0]), info.get("truncated", False)]
         return TimeStep(observation, state, reward, *flags), info.get("final_observation")
 
 
-def adapted(env: Any, params: Any) -> Gymnax:
-    is_plain = (
+def is_plain(env: Any) -> bool:
+    """Whether `reset_env` and `step_env` are all there is to it."""
+    return (
         isinstance(env, base.Environment)
         and type(env).step is base.Environment.step
         and type(env).reset is base.Environment.reset
         and not {"step", "reset"} & vars(env).keys()
     )
-    return Gymnax(env, params) if is_plain else WrappedGymnax(env, params)
+
+
+def adapted(env: Any, params: Any) -> Gymnax:
+    return Gymnax(env, params) if is_plain(env) else WrappedGymnax(env, params)

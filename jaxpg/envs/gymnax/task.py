@@ -3,15 +3,16 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from jaxpg.envs.gymnax import adapter, parameters, trials
+from jaxpg.envs import parameters
+from jaxpg.envs.gymnax import adapter, legacy, trials
 from jaxpg.envs.task import Task
 
 
 @contextmanager
-def _explained(env: Any, params: Any) -> Iterator[None]:
+def _explained(default: Any, params: Any) -> Iterator[None]:
     """Name the cause of errors that come from deep inside an environment, and do not say it."""
     try:
         yield
@@ -19,20 +20,9 @@ def _explained(env: Any, params: Any) -> Iterator[None]:
         if str(error):
             raise
         method = traceback.extract_tb(error.__traceback__)[-1].name
-        advice = "add it"
-        if method == "is_terminated":
-            advice = (
-                "code for gymnax 0.0.x calls it is_terminal. Rename that, and take the time limit "
-                "out of it and out of the flag that step_env returns"
-            )
-        raise TypeError(f"the environment does not define {method}: {advice}") from error
+        raise TypeError(f"the environment does not define {method}: add it") from error
     except (TypeError, ValueError, IndexError, AttributeError) as error:
-        if isinstance(error, AttributeError) and error.name == "time":
-            raise TypeError(
-                "the environment's state has no field time: gymnax compares it with "
-                "max_steps_in_episode, so add it and count the steps there"
-            ) from error
-        if mismatch := parameters.shape_mismatch(env, params):
+        if mismatch := parameters.shape_mismatch(default, params):
             raise ValueError(
                 f"{mismatch}, and the environment fails with it: give one value, and try several "
                 "with jax.vmap or a sweep"
@@ -41,15 +31,7 @@ def _explained(env: Any, params: Any) -> Iterator[None]:
 
 
 class GymnaxTask(Task):
-    limit_name = f"env_params.{parameters.LIMIT}"
-
-    def __init__(self, env: Any, env_params: Any) -> None:
-        params = parameters.bound(env, env_params)
-        if not hasattr(params, parameters.LIMIT):
-            raise TypeError(f"env_params must have {parameters.LIMIT}, so that episodes end")
-        with _explained(env, params):
-            super().__init__(adapter.adapted(env, params), env, params)
-        trials.refuse_inherited_limit(self)
+    limit_field = parameters.LIMIT
 
     @cached_property
     def _gives_final_observation(self) -> bool:
@@ -62,3 +44,21 @@ class GymnaxTask(Task):
                 "a2c and ppo bootstrap from info['final_observation'], so the environment's step "
                 "must give it, and a wrapper must change it as it changes the observation"
             )
+
+
+def gymnax_task(env: Any, env_params: Any) -> Task:
+    """Under gymnax 1's interface, or else under that of 0.0.x."""
+    default = getattr(env, "default_params", None)
+    params = parameters.bound(default, env_params)
+    adapters: list[Any] = [] if legacy.is_evident(env, params) else [adapter.adapted]
+    adapters += [partial(legacy.adapted, values=count) for count in (5, 6)]
+    with _explained(default, params):
+        for adapted in adapters:
+            try:
+                task = GymnaxTask(partial(adapted, env), env, params, default)
+                break
+            except Exception as error:
+                if adapted is adapters[-1] or not legacy.is_symptom(error):
+                    raise
+    trials.refuse_inherited_limit(task)
+    return task

@@ -10,16 +10,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxpg.envs import spaces
-from jaxpg.envs.gymnax import adapter, parameters
+from jaxpg.envs import parameters, spaces
+from jaxpg.envs.gymnax import placeholder
 from jaxpg.envs.task import Task, layout
 
 _ENVS = 16
 _STEPS = 200
-
-
-def _under(task: Task, params: Any) -> Task:
-    return task.with_environment(adapter.adapted(task.env, params))
 
 
 def _run(trial: Callable[[Task, Array], Array], task: Task) -> Any:
@@ -30,9 +26,9 @@ def _run(trial: Callable[[Task, Array], Array], task: Task) -> Any:
 
     def trials(params: Any) -> Array:
         keys = jax.random.split(jax.random.key(0), _ENVS)
-        return jax.vmap(partial(trial, _under(task, params)))(keys)
+        return jax.vmap(partial(trial, task.under(params)))(keys)
 
-    for params in task.params, getattr(task.env, "default_params", task.params):
+    for params in task.params, task.default_params or task.params:
         function = partial(trials, params)
         if not any(isinstance(x, jax.core.Tracer) for x in jax.make_jaxpr(function)().consts):
             with jax.core.eval_context():
@@ -42,7 +38,9 @@ def _run(trial: Callable[[Task, Array], Array], task: Task) -> Any:
 
 def _random_action(task: Task, key: Array) -> Array:
     if task.discrete:
-        return jax.random.randint(key, (), 0, task.action_size)
+        return jax.random.randint(
+            key, task.action_shape.shape, 0, jnp.array(task.parts or task.action_size)
+        )
     center, half_width = map(jnp.asarray, spaces.center_and_half_width(task.action_space))
     return center + half_width * jax.random.normal(key, center.shape)
 
@@ -50,13 +48,14 @@ def _random_action(task: Task, key: Array) -> Array:
 def refuse_inherited_limit(task: Task) -> None:
     """Raise if episodes would be cut after one step only because nobody set a limit."""
 
-    def ends_at_once(task: Task, key: Array) -> Any:
+    def is_cut_at_once(task: Task, key: Array) -> Any:
         reset_key, action_key, key = jax.random.split(key, 3)
-        return task.step(key, task.reset(reset_key)[1], _random_action(task, action_key)).terminated
+        step = task.step(key, task.reset(reset_key)[1], _random_action(task, action_key))
+        return jnp.logical_and(step.truncated, jnp.logical_not(step.terminated))
 
-    if parameters.limit_is_inherited(task.env, task.params):
-        ended = _run(ends_at_once, task)
-        if ended is None or not ended.all():
+    if placeholder.is_inherited(task.env, task.params):
+        cut = _run(is_cut_at_once, task)
+        if cut is None or cut.any():
             raise ValueError(
                 "env_params.max_steps_in_episode is 1, which gymnax's EnvParams only has as a "
                 "placeholder, so every episode would be cut after one step: declare the limit in "
@@ -83,7 +82,7 @@ def final_observation_is_right(task: Task) -> bool:
         ending, params = task, task.environment.params
         if dataclasses.is_dataclass(params):
             limits = jnp.maximum(task.max_steps, 2), 0
-            task, ending = (_under(task, parameters.with_limit(params, x)) for x in limits)
+            task, ending = (task.under(parameters.with_limit(params, x)) for x in limits)
 
         def check_step(state: PyTree, key: Array) -> tuple[PyTree, Array]:
             action_key, key = jax.random.split(key)

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments.environment import Environment, EnvParams
 
 from jaxpg import checks
 
@@ -32,12 +31,18 @@ def field_name(params: Any, spelling: str) -> str:
     return checks.choice("env_params field", spelling, [x.name for x in dataclasses.fields(params)])
 
 
+def named_in(params: Any, settings: Any) -> dict[str, Any]:
+    """A dict's entries by the fields that they spell. Anything else has none."""
+    entries = settings.items() if isinstance(settings, Mapping) else ()
+    return {field_name(params, spelling): value for spelling, value in entries}
+
+
 def changed(params: Any, changes: Mapping[str, Any]) -> Any:
     """An environment's parameters, with some fields set to values as people type them."""
     for spelling, value in changes.items():
         name = field_name(params, spelling)
         value = _like_default(f"env_params.{name}", value, getattr(params, name))
-        if name == LIMIT and _is_placeholder(value):
+        if name == LIMIT and is_placeholder(value):
             value = np.int32(value)  # asked for by name, so it must not look inherited
         params = dataclasses.replace(params, **{name: value})
     return params
@@ -47,9 +52,8 @@ def with_limit(params: Any, limit: Any) -> Any:
     return dataclasses.replace(params, **{LIMIT: limit})
 
 
-def bound(env: Any, given: Any) -> Any:
+def bound(default: Any, given: Any) -> Any:
     """The environment's parameters, from None, a dict of changes, or the parameters themselves."""
-    default = getattr(env, "default_params", None)
     if given is None or not dataclasses.is_dataclass(default):
         return default if given is None else given
     if isinstance(given, Mapping):
@@ -63,24 +67,13 @@ def bound(env: Any, given: Any) -> Any:
     return given
 
 
-def _is_placeholder(limit: Any) -> bool:
-    return type(limit) is int and limit == getattr(EnvParams, LIMIT)
+def is_placeholder(limit: Any) -> bool:
+    """Whether this may be the limit that gymnax's base classes supply."""
+    return type(limit) is int and limit == 1
 
 
-def limit_is_inherited(env: Any, params: Any) -> bool:
-    """Whether the step limit is still the placeholder that gymnax's base classes supply."""
-    if not (isinstance(params, EnvParams) and _is_placeholder(getattr(params, LIMIT))):
-        return False
-    if type(params) is not EnvParams:
-        return next(cls for cls in type(params).__mro__ if LIMIT in vars(cls)) is EnvParams
-    while not isinstance(env, Environment | None):
-        env = getattr(env, "_env", None)  # where gymnax's wrappers keep what they wrap
-    return env is not None and type(env).default_params is Environment.default_params
-
-
-def shape_mismatch(env: Any, params: Any) -> str | None:
+def shape_mismatch(default: Any, params: Any) -> str | None:
     """Describes the first field whose shape differs from that of the environment's default."""
-    default = getattr(env, "default_params", None)
     for field in dataclasses.fields(default) if dataclasses.is_dataclass(default) else ():
         found, usual = (
             [np.shape(leaf) for leaf in jax.tree.leaves(getattr(x, field.name))]
