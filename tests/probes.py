@@ -11,6 +11,8 @@ from flax import struct
 from gymnax.environments import environment, spaces
 from jax import lax
 
+import jaxpg
+
 
 @struct.dataclass
 class ProbeState(environment.EnvState):
@@ -230,3 +232,29 @@ def pictures():
         return seen, 1.0 * (action == seen[3, 3].argmax()), True
 
     return Probe(start, move, observations=spaces.Box(0, 255, (8, 8, 3), jnp.uint8))
+
+
+def choosing(sizes, mask_shape=None):
+    """A discrete action, or with several `sizes` a multi-discrete one, under a random mask.
+
+    The last allowed choices pay most, and a forbidden one pays -1000.
+    """
+
+    def reset(key):
+        number, mask = jax.random.split(key)
+        seen = {"x": jax.random.normal(number, (1,))}
+        if mask_shape:
+            seen["action_mask"] = jax.random.bernoulli(mask, 0.6, mask_shape)
+        return seen, seen
+
+    def step(key, seen, action):
+        reward, mask = jnp.sum(action), seen.get("action_mask")
+        if mask_shape == sizes:
+            index = tuple(jnp.atleast_1d(action))
+            reward = jnp.where(
+                functools.reduce(lambda x, i: x[i], index, mask) | ~mask.any(), reward, -1000
+            )
+        return *reset(key), reward, seen["x"][0] > 1
+
+    space = spaces.Tuple([*map(spaces.Discrete, sizes)]) if sizes[1:] else spaces.Discrete(*sizes)
+    return jaxpg.envs.from_functions(reset, step, space, 5)

@@ -5,6 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +18,7 @@ from probes import Probe, assert_close, bandit, flat, random_params
 import jaxpg
 from jaxpg import backends, gradient, rollout
 from jaxpg.backends import choice
-from jaxpg.backends.xla import tuning
+from jaxpg.backends.xla import restarts, tuning
 
 KEY = jax.random.key(0)
 ALGORITHMS = "reinforce", "a2c", "ppo"
@@ -103,6 +104,27 @@ def test_the_closed_form_on_real_physics_gives_what_the_reference_gives(name, si
     with mock.patch.object(choice, "CPU", sizes):
         found = outcome(name, env, backend="xla", **options)
     assert_same_outcome(found, outcome(name, env, backend="reference", **options))
+
+
+def test_costly_resets_are_computed_for_those_that_ended_also_in_a_population():
+    def reset(key, scale):
+        return scale * jax.random.normal(key, (3, 200)).max(1)
+
+    def play(backend, scale):
+        def move(key, seen, action):
+            return seen + action, 0.0, jax.random.bernoulli(key, 0.05 * scale)
+
+        env, policy = Probe(partial(reset, scale=scale), move, 6), nn.Dense(2)
+        start, params = rollout.start(env, KEY, 150), policy.init(KEY, jnp.zeros(3))
+        return rollout.segment(env, policy, params, KEY, start, 8, backend=backend)[1].observation
+
+    def population(backend):
+        return jax.vmap(partial(play, backend))(jnp.array([0.0, 1.0, 9.0]))
+
+    spy = mock.patch.object(restarts, "_for_those_ended", wraps=restarts._for_those_ended)
+    with spy as lazy, mock.patch.object(choice, "CPU", tuning.CPU._replace(lanes=450)):
+        assert_close(*jax.jit(lambda: (population("xla"), population("reference")))())
+    assert lazy.called
 
 
 def test_an_accelerators_ppo_gives_the_references_update_and_meta_gradient():

@@ -1,5 +1,6 @@
 """Environments that would train wrongly, or fail obscurely, are refused with the cause."""
 
+import sys
 from functools import partial
 
 import gymnasium
@@ -14,6 +15,9 @@ from gymnax.wrappers.purerl import GymnaxWrapper
 from probes import Probe, bandit
 
 import jaxpg
+from jaxpg.cli import main
+from jaxpg.env_ids import SUITES
+from jaxpg.envs.suites import loading
 
 KEY = jax.random.key(0)
 CARTPOLE, CARTPOLE_PARAMS = gymnax.make("CartPole-v1")
@@ -118,22 +122,9 @@ def test_a_wrapper_that_changes_both_is_bootstrapped_from(change_final):
     assert abs(play().next_observation - 100).max() < 2
 
 
-class Outdated(Probe):
-    """As written for gymnax 0.0.x."""
-
+class Undecided(Probe):
     def step_env(self, key, state, action, params):
         return state.seen, state, 1.0, False, {"discount": self.discount(state, params)}
-
-    def is_terminal(self, state, params):
-        return False
-
-
-class Timeless(Probe):
-    def reset_env(self, key, params):
-        return jnp.ones(1), jnp.ones(1)
-
-    def step_env(self, key, state, action, params):
-        return state, state, 1.0, False, {}
 
 
 @pytest.mark.parametrize(
@@ -146,9 +137,9 @@ class Timeless(Probe):
         (gymnasium.make("CartPole-v1"), None, "must be written in JAX"),
         (type(CARTPOLE), None, "pass an instance"),
         (bandit(sum, gymnasium.spaces.Discrete(2)), None, r"gymnasium.*Discrete.* or gymnax\."),
-        (Outdated(lambda key: jnp.ones(1), None, 5), None, r"is_terminated.* gymnax 0\.0\.x"),
+        (Undecided(lambda key: jnp.ones(1), None, 5), None, "does not define is_terminated"),
         (environment.Environment(), None, "does not define action_space"),
-        (Timeless(None, None, 5), None, "no field time"),
+        ("jumangi/Snake-v1", None, "did you mean 'jumanji/Snake-v1'"),
         ("CartPole-v1", {"gravity": [5, 10]}, r"env_params.gravity has shape \(2,\).* jax.vmap"),
         ("CartPole-v1", {"x_threshold": jnp.ones(3)}, r"env_params.x_threshold has shape \(3,\)"),
         ("CartPole-v1", CARTPOLE_PARAMS.replace(tau=jnp.ones(2)), "env_params.tau has shape"),
@@ -159,3 +150,11 @@ class Timeless(Probe):
 def test_the_message_names_the_cause_and_the_way_on(env, env_params, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         jaxpg.reinforce(env, env_params=env_params)
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_missing_suite_gets_the_line_that_installs_it(suite, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, SUITES[suite], None)
+    loading.adapter.cache_clear()
+    assert main(["train", f"{suite}/any"]) == 1
+    assert f"jaxpg[{suite}]: pip install '{suite}>=" in capsys.readouterr().err

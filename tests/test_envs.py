@@ -80,3 +80,8 @@ def test_actions_reach_the_environment_in_its_shape_and_bounds():
     action = algo.act(algo.init(KEY), KEY, np.ones(1))
     assert action.shape == (2, 3)
     assert abs(action).max() == pytest.approx(0.1)
+
+
+def test_gymnax_may_be_named_as_a_suite():
+    assert jaxpg.reinforce("Gymnax/cartpole_v1").env is jaxpg.reinforce("CartPole-v1").env
+    assert jaxpg.preset("gymnax/cartpole_v1").solved == 475

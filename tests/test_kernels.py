@@ -15,7 +15,7 @@ from gymnax.environments import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.experimental.pallas import mosaic_gpu as plgpu
-from probes import Probe, assert_close, bandit, every_operation, small_program
+from probes import Probe, assert_close, bandit, choosing, every_operation, small_program
 
 import jaxpg
 from benchmarks.agreement import CLASSIC_CONTROL, update_error
@@ -109,19 +109,26 @@ class Own(nn.Module):
 
 
 ONE_PASS = {"epochs": 1, "minibatches": 1}
+SHORT = {"num_envs": 5, "rollout_steps": 20, "hidden": 3} | ONE_PASS
 WIDE = {"hidden": 130, "activation": "relu", "normalize_observations": True}
 CASES = {
     "REINFORCE": ("reinforce", "CartPole-v1", {"num_envs": 21, "horizon": 67, "hidden": 24}),
     "a critic": ("reinforce", "Acrobot-v1", {"num_envs": 3, "horizon": 3, "baseline": "value"}),
     "A2C": ("a2c", "Reacher-misc", {"num_envs": 5, "rollout_steps": 4} | WIDE),
     "PPO": ("ppo", "CartPole-v1", {"num_envs": 33, "hidden": (20, 7)} | ONE_PASS),
+    "a mask": ("reinforce", choosing((3,), (3,)), {"num_envs": 9, "hidden": 5}),
+    "a joint mask": ("reinforce", choosing((2, 3), (2, 3)), {"num_envs": 9, "hidden": 5}),
+    "drawn physics": ("ppo", "CartPole-v1", {"randomize": {"gravity": (5, 15)}} | SHORT),
     "own": ("ppo", "Pendulum-v1", {"rollout_steps": 3, "policy": Own(), "hidden": 3} | ONE_PASS),
 }
 
 
 @pytest.mark.parametrize(
     ("case", "is_large"),
-    [(x, False) for x in ("REINFORCE", "a critic", "PPO")]
+    [
+        (x, False)
+        for x in ("REINFORCE", "a critic", "PPO", "a mask", "a joint mask", "drawn physics")
+    ]
     + [(x, True) for x in ("REINFORCE", "A2C", "own")],
 )
 def test_the_kernels_give_the_references_update(emulator, monkeypatch, case, is_large):

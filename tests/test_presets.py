@@ -12,7 +12,7 @@ def test_every_environment_has_a_valid_preset(algo):
     for env, entry in presets.table()["environments"].items():
         preset = jaxpg.preset(env.lower(), algo.upper())
         assert (preset.env, preset.updates) == (env, entry[algo]["updates"])
-        assert preset.build().name == algo
+        assert "/" in env or preset.build().name == algo  # test_suites.py builds the others
 
 
 @pytest.mark.parametrize(

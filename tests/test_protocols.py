@@ -17,7 +17,7 @@ from probes import assert_same_state, bandit
 import jaxpg
 from jaxpg import gradient, rollout
 from jaxpg.cli import main
-from jaxpg.envs import Box, Discrete, TimeStep
+from jaxpg.envs import Box, Discrete, TimeStep, from_functions
 
 KEY = jax.random.key(0)
 BACKENDS = "reference", "xla"
@@ -73,6 +73,17 @@ def test_its_limit_truncates_and_its_own_flags_are_kept():
     assert set(reached[~played.terminated & ~played.truncated]) == {1, 2, 5}
 
 
+@pytest.mark.parametrize(
+    ("env", "env_params"),
+    [(variant(max_steps=10**12), None), ("CartPole-v1", {"max_steps_in_episode": 1e12})],
+)
+def test_a_long_limit_costs_a2c_and_ppo_nothing(env, env_params):
+    algo = jaxpg.ppo(env, env_params=env_params, hidden=2, backend="reference")
+    returns = jax.eval_shape(lambda: algo.evaluate(algo.step(algo.init(KEY))[0], KEY, 5))
+    assert returns.shape == (5,)
+    assert algo.batch_bytes < 1e6
+
+
 def test_its_runs_are_saved_loaded_swept_and_trained_from_the_command_line(tmp_path, capsys):
     algo = jaxpg.a2c(Matching(), hidden=(4,), rollout_steps=3)
     state = jaxpg.fit(algo, algo.init(KEY), 2, out=tmp_path / "python")
@@ -95,6 +106,12 @@ def test_its_runs_are_saved_loaded_swept_and_trained_from_the_command_line(tmp_p
         (variant(action_space=3), {}, "unsupported action space"),
         (variant(reset=lambda key: jnp.zeros(2)), {}, r"pair \(observation, state\)"),
         (variant(step=lambda *_: (0, 0, 0, 0)), {}, "must return a jaxpg.envs.TimeStep"),
+        (
+            from_functions(Matching().reset, lambda *_: (0,) * 5, Discrete(2), 3),
+            {},
+            "gave 5 values",
+        ),
+        (Matching(), {"randomize": {"gravity": (1, 2)}}, "draw its physics in its reset"),
     ],
 )
 def test_what_breaks_the_environment_protocol_is_named(env, options, message):

@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import platform
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -32,7 +33,7 @@ def hide_abandoned_writes() -> None:
 
 def draw_without_a_display() -> None:
     """MuJoCo chooses how it draws as it is imported, and by default needs a window."""
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+    if platform.system() == "Linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "egl")
 
 

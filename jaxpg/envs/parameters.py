@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpg import checks
+from jaxpg.envs.time_limit import countable
 
 LIMIT = "max_steps_in_episode"
 
@@ -42,6 +43,7 @@ def changed(params: Any, changes: Mapping[str, Any]) -> Any:
     for spelling, value in changes.items():
         name = field_name(params, spelling)
         value = _like_default(f"env_params.{name}", value, getattr(params, name))
+        value = countable(value) if name == LIMIT else value
         if name == LIMIT and is_placeholder(value):
             value = np.int32(value)  # asked for by name, so it must not look inherited
         params = dataclasses.replace(params, **{name: value})

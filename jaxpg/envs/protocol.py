@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from jaxtyping import Array, ArrayLike, PyTree
 
-LONGEST = 2**31 - 1  # steps that an episode can count
+LONGEST = 2**31 - 2  # steps that an episode can count, with one to spare
 # Stands in where an environment states no limit, so that an evaluation always ends.
 NO_LIMIT = 1_000_000
 

@@ -36,7 +36,7 @@ def _from_function(function: Callable[..., Any], task: Task) -> _Draws:
         if layout(params)[0] != structure:
             raise TypeError(
                 "randomize must return env_params, with new values in fields that are not static, "
-                f"but gave {params!r:.80}"
+                f"but gave another {type(params).__name__}"
             )
         pairs = zip(nominal.items(), jax.tree.leaves(params), strict=True)
         changed = {name: new for (name, old), new in pairs if new is not old}
@@ -112,7 +112,9 @@ class RandomizedTask(Task):
         self.nominal_with = (environment := _Randomized(task, draws)).task_with
         try:
             super().__init__(lambda _: environment, task.env, task.params, task.default_params)
-        except (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError) as error:
+        except TypeError as error:
+            if not (isinstance(error, jax.errors.JAXTypeError) or "Tracer" in str(error)):
+                raise
             raise TypeError(
                 "randomize draws a parameter that the environment uses as a size or in a Python "
                 f"condition, so it cannot differ between episodes ({error})"

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxpg import env_ids
 from jaxpg.envs.gymnax import registry
-from jaxpg.envs.gymnax.task import gymnax_task
+from jaxpg.envs.gymnax.task import of_any_version
 from jaxpg.envs.randomized import RandomizedTask
 from jaxpg.envs.suites import loading
 from jaxpg.envs.suites.task import SuiteTask
@@ -38,14 +38,14 @@ def _nominal_task(env: Any, env_params: Any) -> Task:
     if owner := loading.suite_of(env):
         return SuiteTask(owner, env, loading.adapter(owner).default_params(env), env_params)
     if callable(getattr(env, "action_space", None)):
-        return gymnax_task(env, env_params)
+        return of_any_version(env, env_params)
     if missing := [name for name in _PROTOCOL if not hasattr(env, name)]:
         if isinstance(env, tuple):
             raise _not_an_environment(env, "make returns the pair (env, env_params)")
         raise _not_an_environment(
             env,
             "it must be written in JAX: one of a suite that jaxpg knows, one with gymnax's "
-            f"interface, or a jaxpg.envs.Environment. It has no {missing[0]}",
+            f"interface, or a jaxpg.envs.Environment, and it has no {missing[0]}",
         )
     if env_params not in (None, {}):
         raise ValueError(

@@ -4,7 +4,7 @@ from types import MethodType
 from typing import Any
 
 
-def variant(env: Any, **attributes: Any) -> Any:
+def variant(env: Any, /, **attributes: Any) -> Any:
     """Unlike `copy.copy`, this works on frozen objects, properties and forwarding wrappers."""
     kind: Any = type(env)
     # With a class of its own, it is not equal to the original in the caches of jitted methods.

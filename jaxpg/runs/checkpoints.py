@@ -65,15 +65,22 @@ def checksum(arrays: Arrays) -> int:
     return zlib.crc32(b"".join(name.encode() + arrays[name].tobytes() for name in sorted(arrays)))
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """Orbax warns at every write that OCDBT is off, which shows once a suite has set up logging."""
+    return "Skipping merge of OCDBT" not in str(record.msg)
+
+
 @contextmanager
 def _checkpointer() -> Iterator[Any]:
     # Orbax logs through absl, which would configure the root logger if that had no handler.
     logging.root.addHandler(handler := logging.NullHandler())
+    logging.getLogger("absl").addFilter(_is_news)
     try:
         with _new_checkpointer() as checkpointer:
             yield checkpointer
     finally:
         logging.root.removeHandler(handler)
+        logging.getLogger("absl").removeFilter(_is_news)
 
 
 def _new_checkpointer() -> Any:

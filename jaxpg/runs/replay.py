@@ -18,9 +18,9 @@ from jaxpg.models.policy import as_policy
 
 
 class Moment(NamedTuple):
-    observation: PyTree
-    state: PyTree
-    reward: float  # of the step that is taken from here
+    observation: PyTree  # before a step
+    state: PyTree  # after it, so that the last one shows how the episode ended
+    reward: float
 
 
 def episodes(
@@ -35,7 +35,7 @@ def episodes(
             after, record = reference.step(player(state), position, draw)
             return after, (
                 position.alive,
-                Moment(position.observation, position.state, record.reward),
+                Moment(position.observation, after.state, record.reward),
             )
 
         return lax.scan(step, position, player(state).draws(seed, block))

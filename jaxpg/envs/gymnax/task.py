@@ -46,7 +46,7 @@ class GymnaxTask(Task):
             )
 
 
-def gymnax_task(env: Any, env_params: Any) -> Task:
+def of_any_version(env: Any, env_params: Any) -> Task:
     """Under gymnax 1's interface, or else under that of 0.0.x."""
     default = getattr(env, "default_params", None)
     params = parameters.bound(default, env_params)
