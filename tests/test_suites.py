@@ -257,7 +257,7 @@ def test_each_preset_builds(env):
 
 
 def test_the_manuals_examples_run():
-    needs("jumanji"), needs("pgx"), needs("playground")
+    needs("pgx"), needs("playground")
     exec("\n".join(blocks(ROOT / "docs/environments.md", 'python title="suites.py"')), {})
 
 

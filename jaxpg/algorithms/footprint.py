@@ -11,6 +11,8 @@ from jaxpg.sizes import size_in_bytes
 
 # The old and the new weights and Adam's two moments, and the gradient.
 _COPIES_OF_WEIGHTS = 7
+_COPIES_OF_STATE = 3  # an environment's: before an update, during it and after it
+_MOST_DRAWN_AHEAD = 16_000  # bytes of a reset. A costlier one is computed when it is needed
 
 
 def _refuse_beyond_capacity(parts: Parts, needs: dict[str, int]) -> None:
@@ -31,7 +33,7 @@ def _bytes_per_step(parts: Parts) -> int:
     task = parts.task
     observation = size_in_bytes(task.observation_shape)
     # Segments also hold the next observation, and a reset drawn ahead, at every step.
-    restarts = 2 * observation + size_in_bytes(task.state_shape)
+    restarts = 2 * observation + min(size_in_bytes(task.state_shape), _MOST_DRAWN_AHEAD)
     return observation + 4 * task.action_size + 20 + restarts * parts.episodes_span_updates
 
 
@@ -71,11 +73,13 @@ def check_update(parts: Parts, steps: int) -> int:
     batch = f"num_envs={options.num_envs} with {length}={steps}"
 
     needs, activations = _network_needs(parts, samples // minibatches)
-    needs[batch] = samples * _bytes_per_step(parts)
+    per_env = steps * _bytes_per_step(parts)
+    if parts.episodes_span_updates:
+        per_env += _COPIES_OF_STATE * size_in_bytes(parts.task.state_shape)
+    needs[batch] = parts.sharding.local_envs * per_env
     needs[f"epochs={epochs}"] = 4 * epochs * samples
     sharing = devices.sharing_one_memory(mesh.local_devices) if mesh else 1
     _refuse_beyond_capacity(parts, {cause: sharing * size for cause, size in needs.items()})
     if steps * options.num_envs >= 2**31:
         raise ValueError(f"{batch} makes 2**31 or more steps per update: lower one of them")
-    per_env = steps * _bytes_per_step(parts) + activations * parts.episodes_span_updates
-    return options.num_envs * per_env
+    return options.num_envs * (per_env + activations * parts.episodes_span_updates)

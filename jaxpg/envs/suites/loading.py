@@ -17,7 +17,7 @@ from jaxpg.envs.suites.base import Suite
 def install_line(suite: str) -> str:
     """For what the extra of that name holds."""
     entries = (entry.partition(";") for entry in metadata.requires("jaxpg") or ())
-    wanted = [name.strip() for name, _, marker in entries if f"'{suite}'" in marker]
+    wanted = [name.strip() for name, _, marker in entries if suite in marker]
     return shlex.join(["pip", "install", *wanted])
 
 

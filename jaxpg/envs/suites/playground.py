@@ -40,7 +40,8 @@ class Adapter(Simulator):
     def simulating(self, env: Any) -> Any:
         model, repeat = self.params.model, env._config.get("action_repeat", 1)
         gravity = simulators.with_gravity(model.opt.gravity, self.params.gravity)
-        env = variant(env, _mjx_model=model.tree_replace({"opt.gravity": gravity}))
+        model = model.tree_replace({"opt.gravity": gravity})
+        env = variant(env, mjx_model=model, _mjx_model=model)
         is_repeated = repeat == 1 or simulators.episode_wrapper(self.env)
         return env if is_repeated else EpisodeWrapper(env, LONGEST, repeat)
 
