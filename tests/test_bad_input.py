@@ -19,7 +19,7 @@ BATCH_NORM = nn.Sequential([nn.BatchNorm(use_running_average=False), nn.Dense(2)
     [
         ("reinforce", {"env": "cartpol"}, "did you mean 'CartPole-v1'"),
         ("reinforce", {"env": gymnax.make("CartPole-v1")}, "gymnax.make returns the pair"),
-        ("reinforce", {"env": bandit(sum, spaces.Tuple([spaces.Discrete(2)]))}, "action space"),
+        ("reinforce", {"env": bandit(sum, spaces.Dict({"a": spaces.Discrete(2)}))}, "action space"),
         ("reinforce", {"policy": nn.Dense(3)}, "policy output does not fit"),
         ("reinforce", {"env": "Pendulum-v1", "policy": nn.Dense(1)}, "jaxpg.Gaussian"),
         ("reinforce", {"policy": BATCH_NORM}, "mutable state"),

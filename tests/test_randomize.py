@@ -147,7 +147,7 @@ def test_a_range_is_read_as_people_type_it(text):
 @pytest.mark.parametrize(
     ("randomize", "cause"),
     [
-        ({"price": (1, 2)}, "did you mean 'prize'"),
+        ({"price": (1, 2)}, "unknown env_params field 'price'"),
         ({"prize": 3}, "must be a pair"),
         ({"prize": (2, 1)}, "2 is above 1"),
         ({"prize": (0, np.inf)}, "must be finite"),

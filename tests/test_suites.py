@@ -35,7 +35,7 @@ def follow(task, own_step, steps, num_envs=8):
         if task.discrete:
             action = jax.random.randint(action_key, task.action_shape.shape, 0, task.action_size)
         else:
-            action = jax.random.uniform(action_key, task.action_shape.shape, minval=0.5)
+            action = jax.random.uniform(action_key, task.action_shape.shape, minval=-0.5)
         step, final = task.step_and_restart(key, state, action)
         step_key, reset_key = jax.random.split(key)
         theirs = own_step(step_key, jax.tree.map(lambda x: x, state.state), action)
@@ -74,17 +74,17 @@ def lengths(played):
 
 def test_brax_with_its_wrappers_keeps_their_limit_and_not_their_cached_start():
     envs = needs("brax") and import_module("brax.envs")
-    own = envs.create("inverted_pendulum", episode_length=2, auto_reset=False, backend="spring")
+    own = envs.create("inverted_pendulum", episode_length=14, auto_reset=False, backend="spring")
     task = as_task(
-        envs.create("inverted_pendulum", episode_length=2, backend="spring", batch_size=3)
+        envs.create("inverted_pendulum", episode_length=14, backend="spring", batch_size=3)
     )
 
     def own_step(key, state, action):
         state = own.step(state, action)
         return state.obs, state.reward, state.done > 0
 
-    played = follow(task, own_step, 6)
-    assert lengths(played)[1] == {2}
+    played = follow(task, own_step, 42)
+    assert lengths(played)[1] == {14}
     assert played.terminated.any()
     assert len(np.unique(starts := played.observation[played.truncated], axis=0)) == len(starts)
 
@@ -137,7 +137,8 @@ def test_navix_does_not_spend_a_step_on_its_reset():
         timestep = own.step(timestep.replace(state=timestep.state.replace(cache=cache)), action)
         return timestep.observation, timestep.reward, timestep.is_done()
 
-    played = follow(as_task(own), own_step, 60)
+    played = follow(task := as_task(own), own_step, 60)
+    assert played.observation.max() < task.encodings.categories[0] < 20
     assert lengths(played)[1] == {9}
     assert played.terminated.any()
     np.testing.assert_array_equal(played.terminated, played.reward > 0)

@@ -41,7 +41,9 @@ def _nominal_task(env: Any, env_params: Any) -> Task:
         return of_any_version(env, env_params)
     if missing := [name for name in _PROTOCOL if not hasattr(env, name)]:
         if isinstance(env, tuple):
-            raise _not_an_environment(env, "make returns the pair (env, env_params)")
+            raise _not_an_environment(
+                env, "gymnax.make returns the pair (env, env_params), as XLand's does"
+            )
         raise _not_an_environment(
             env,
             "it must be written in JAX: one of a suite that jaxpg knows, one with gymnax's "

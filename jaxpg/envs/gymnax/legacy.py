@@ -56,10 +56,11 @@ def is_symptom(error: Exception) -> bool:
 
 
 def _limits(holder: Any) -> dict[str, Any]:
+    def is_limit(x: Any) -> bool:
+        return x > 0 if isinstance(x, int | float) else hasattr(x, "ndim")
+
     found = {name: getattr(holder, name, None) for name in _LIMIT_NAMES}
-    return {
-        name: x for name, x in found.items() if isinstance(x, int | float) or hasattr(x, "ndim")
-    }
+    return {name: x for name, x in found.items() if is_limit(x)}
 
 
 def _one_higher(holder: Any) -> dict[str, Any]:

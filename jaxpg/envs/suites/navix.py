@@ -44,12 +44,14 @@ class Adapter(Suite):
 
     @property
     def observation_space(self) -> Any:
+        if self.env.observation_fn in _OF_LABELS:  # some of which are declared as pixels are
+            return Discrete(_LABELS)
         space = self.env.observation_space
         low, high = np.asarray(space.minimum), np.asarray(space.maximum)
-        if isinstance(space, navix.spaces.Discrete) and high.max() < 255:
-            return Discrete(int(high.max()) + 1)
-        is_labels = self.env.observation_fn in _OF_LABELS  # though declared as pixels are
-        return Discrete(_LABELS) if is_labels else Box(low, high, space.shape, space.dtype)
+        is_labels = isinstance(space, navix.spaces.Discrete) and high.max() < 128
+        return (
+            Discrete(int(high.max()) + 1) if is_labels else Box(low, high, space.shape, space.dtype)
+        )
 
     def reset(self, key: Array) -> tuple[PyTree, Any]:
         timestep = self.env.reset(key)
