@@ -5,15 +5,18 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxpg.distributions.sampler import Sampler
 
 _FEW_ACTIONS = 8  # more are searched, and not compared one by one
 
 
-class Categorical(struct.PyTreeNode):
+class Categorical(Sampler):
     """A softmax over the last axis. Leading axes are batch axes.
+
+    Sampling costs as much as the draws plus the actions, and not their product.
 
     Args:
         logits: One per action. Minus infinity rules its action out.
@@ -71,29 +74,10 @@ class Categorical(struct.PyTreeNode):
         """The likeliest action."""
         return jnp.argmax(jnp.asarray(self.logits), axis=-1).astype(jnp.int32)
 
-    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Int[Array, "..."]:
-        """Draws of shape `shape + batch`, at a cost of draws plus actions, not their product.
-
-        Args:
-            key: A random key.
-            shape: How many draws for each distribution of the batch.
-        """
-        return self.from_noise(self.noise(key, shape))
-
     def noise(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        """The randomness of `sample`, which needs only shapes, and so can be drawn ahead.
-
-        Args:
-            key, shape: As for `sample`.
-        """
         return jax.random.uniform(key, shape + jnp.shape(self.logits)[:-1], jnp.float32)
 
     def from_noise(self, noise: Array) -> Int[Array, "..."]:
-        """The rest of `sample`.
-
-        Args:
-            noise: From `noise`.
-        """
         odds = jnp.exp(self._shifted_logits())
         return jnp.vectorize(inverse_cdf, signature="(a),()->()")(odds, noise)
 

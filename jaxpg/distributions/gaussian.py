@@ -4,11 +4,12 @@ import math
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxpg.distributions.sampler import Sampler
 
-class Gaussian(struct.PyTreeNode):
+
+class Gaussian(Sampler):
     """Independent normals along the last axis. Leading axes are batch axes.
 
     Args:
@@ -48,27 +49,8 @@ class Gaussian(struct.PyTreeNode):
         """The mean."""
         return self.mean
 
-    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Float[Array, "... action"]:
-        """Draws of shape `shape + mean.shape`.
-
-        Args:
-            key: A random key.
-            shape: How many draws for each distribution of the batch.
-        """
-        return self.from_noise(self.noise(key, shape))
-
     def noise(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        """The randomness of `sample`, which needs only shapes, and so can be drawn ahead.
-
-        Args:
-            key, shape: As for `sample`.
-        """
         return jax.random.normal(key, shape + self.mean.shape, jnp.float32)
 
     def from_noise(self, noise: Array) -> Float[Array, "... action"]:
-        """The rest of `sample`.
-
-        Args:
-            noise: From `noise`.
-        """
         return self.mean + jnp.exp(self.log_std) * noise

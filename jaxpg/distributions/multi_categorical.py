@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxpg.distributions.categorical import Categorical, inverse_cdf
+from jaxpg.distributions.sampler import Sampler
 
 
-class MultiCategorical(struct.PyTreeNode):
+class MultiCategorical(Sampler):
     """An action in several parts, each with a softmax. It is a vector of integers, one per part.
 
     Args:
@@ -110,30 +110,11 @@ class MultiCategorical(struct.PyTreeNode):
             return jnp.stack([part.mode() for part in self._parts()], -1)
         return self._part_by_part(lambda rows, _: rows.max(1).argmax(), jnp.zeros(len(self.sizes)))
 
-    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Int[Array, "... part"]:
-        """Draws of shape `shape + batch + (parts,)`.
-
-        Args:
-            key: A random key.
-            shape: How many draws for each distribution of the batch.
-        """
-        return self.from_noise(self.noise(key, shape))
-
     def noise(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        """The randomness of `sample`, which needs only shapes, and so can be drawn ahead.
-
-        Args:
-            key, shape: As for `sample`.
-        """
         batch = jnp.shape(self.logits[0])[:-1]
         return jax.random.uniform(key, (*shape, *batch, len(self.sizes)), jnp.float32)
 
     def from_noise(self, noise: Array) -> Int[Array, "... part"]:
-        """The rest of `sample`.
-
-        Args:
-            noise: From `noise`.
-        """
         if self.joint_mask is None:
             return jnp.stack([x.from_noise(noise[..., i]) for i, x in enumerate(self._parts())], -1)
         return self._part_by_part(lambda rows, u: inverse_cdf(rows.sum(1), u), noise)

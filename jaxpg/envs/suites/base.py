@@ -34,10 +34,10 @@ class Suite(ABC):
     @abstractmethod
     def ids() -> Iterable[str]: ...
 
-    @classmethod
+    @staticmethod
     @abstractmethod
-    def make(cls, env_id: str) -> tuple[Any, Any]:
-        """The environment, and its parameters."""
+    def make(env_id: str) -> Any:
+        """The environment, or a pair of it and its parameters."""
 
     @staticmethod
     @abstractmethod

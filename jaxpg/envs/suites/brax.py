@@ -19,9 +19,9 @@ class Adapter(Simulator):
     def ids() -> Iterable[str]:
         return envs._envs
 
-    @classmethod
-    def make(cls, env_id: str) -> tuple[Any, Simulation]:
-        return (env := envs.get_environment(env_id)), cls.default_params(env)
+    @staticmethod
+    def make(env_id: str) -> Any:
+        return envs.get_environment(env_id)
 
     @staticmethod
     def default_params(env: Any) -> Simulation:

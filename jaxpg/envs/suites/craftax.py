@@ -23,9 +23,9 @@ class Adapter(Suite):
             f"Craftax-{game}{x}-v1" for game in ("", "Classic-") for x in ("Symbolic", "Pixels")
         ]
 
-    @classmethod
-    def make(cls, env_id: str) -> tuple[Any, Any]:
-        return (env := make_craftax_env_from_name(env_id, auto_reset=False)), env.default_params
+    @staticmethod
+    def make(env_id: str) -> Any:
+        return make_craftax_env_from_name(env_id, auto_reset=False)
 
     @staticmethod
     def default_params(env: Any) -> Any:

@@ -46,9 +46,9 @@ class Adapter(Suite):
     def ids() -> Iterable[str]:
         return jumanji.registered_environments()
 
-    @classmethod
-    def make(cls, env_id: str) -> tuple[Any, Limit]:
-        return (env := jumanji.make(env_id)), cls.default_params(env)
+    @staticmethod
+    def make(env_id: str) -> Any:
+        return jumanji.make(env_id)
 
     @staticmethod
     def default_params(env: Any) -> Limit:

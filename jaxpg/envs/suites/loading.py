@@ -59,4 +59,5 @@ def canonical_id(suite: str, typed: str) -> str:
 def make(suite: str, env_id: str) -> tuple[Any, Any]:
     """The environment, and its parameters."""
     with jax.core.eval_context(), redirect_stdout(sys.stderr):
-        return adapter(suite).make(env_id)
+        made = adapter(suite).make(env_id)
+        return made if isinstance(made, tuple) else (made, adapter(suite).default_params(made))

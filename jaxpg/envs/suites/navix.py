@@ -30,9 +30,9 @@ class Adapter(Suite):
     def ids() -> Iterable[str]:
         return navix.registry()
 
-    @classmethod
-    def make(cls, env_id: str) -> tuple[Any, Limit]:
-        return (env := navix.make(env_id)), cls.default_params(env)
+    @staticmethod
+    def make(env_id: str) -> Any:
+        return navix.make(env_id)
 
     @staticmethod
     def default_params(env: Any) -> Limit:

@@ -62,9 +62,9 @@ class Adapter(Suite):
     def ids() -> Iterable[str]:
         return pgx.available_envs()
 
-    @classmethod
-    def make(cls, env_id: Any) -> tuple[Any, Match]:
-        return (env := pgx.make(env_id)), cls.default_params(env)
+    @staticmethod
+    def make(env_id: str) -> Any:
+        return pgx.make(env_id)
 
     @staticmethod
     def default_params(env: Any) -> Match:

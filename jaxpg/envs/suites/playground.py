@@ -21,10 +21,9 @@ class Adapter(Simulator):
     def ids() -> Iterable[str]:
         return registry.ALL_ENVS
 
-    @classmethod
-    def make(cls, env_id: str) -> tuple[Any, Simulation]:
-        env = registry.load(env_id, config_overrides={"impl": "jax"})
-        return env, cls.default_params(env)
+    @staticmethod
+    def make(env_id: str) -> Any:
+        return registry.load(env_id, config_overrides={"impl": "jax"})
 
     @staticmethod
     def default_params(env: Any) -> Simulation:

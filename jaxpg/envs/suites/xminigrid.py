@@ -26,8 +26,8 @@ class Adapter(Suite):
     def ids() -> Iterable[str]:
         return xminigrid.registered_environments()
 
-    @classmethod
-    def make(cls, env_id: str) -> tuple[Any, Any]:
+    @staticmethod
+    def make(env_id: str) -> Any:
         return xminigrid.make(env_id)
 
     @staticmethod
