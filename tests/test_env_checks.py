@@ -101,6 +101,13 @@ def test_a_wrapper_that_forgets_the_final_observation_is_refused(change, limit):
         jax.eval_shape(partial(update, "a2c"), 9.8)
 
 
+def test_drawn_physics_need_a_final_observation_only_to_bootstrap():
+    env, drawn = Changing(CARTPOLE, lambda x: x, lambda *_: None), {"gravity": (5, 15)}
+    assert jaxpg.reinforce(env, randomize=drawn).task.ranges
+    with pytest.raises(ValueError, match="final_observation"):
+        jaxpg.rollout.segment(env, jaxpg.MLP(2), None, KEY, None, 4, randomize=drawn)
+
+
 def test_a_segment_refuses_such_a_wrapper_too():
     env, policy = Changing(CARTPOLE, lambda x: x + 100), jaxpg.MLP(2)
     with pytest.raises(ValueError, match="final_observation"):

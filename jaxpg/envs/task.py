@@ -99,6 +99,8 @@ class Task:
         if isinstance(self.environment, SelfRestarting):
             raw, final = self.environment.step_and_restart(*self.env_arguments(key, state, action))
             step = self._steadied(raw)
+            if layout(final) != layout(step.observation):  # `check_restarts` refuses to bootstrap
+                return step, step.observation
             return step, if_ended(step, _cast(final, self.observation_shape), step.observation)
         step_key, reset_key = jax.random.split(key)
         step = self.step(step_key, state, action)
