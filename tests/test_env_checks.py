@@ -1,6 +1,7 @@
 """Environments that would train wrongly, or fail obscurely, are refused with the cause."""
 
 import sys
+from collections import namedtuple
 from functools import partial
 
 import gymnasium
@@ -65,6 +66,13 @@ def test_a_limit_of_one_that_is_meant_is_kept(env, changes, tmp_path):
     jaxpg.save(tmp_path, algo, algo.init(KEY))
     loaded, state = jaxpg.load(tmp_path, env=env)
     assert jaxpg.fit(loaded, state, 1, out=tmp_path).env_steps.total() == 64
+
+
+def test_no_changes_leave_parameters_that_are_not_a_dataclass_as_they_are():
+    env = with_defaults(params := namedtuple("Params", "max_steps_in_episode")(5))
+    assert jaxpg.reinforce(env, env_params={}).env_params is params  # as the commands pass it
+    with pytest.raises(ValueError, match="no env_params in which to set max_steps"):
+        jaxpg.reinforce(env, env_params={"max_steps_in_episode": 3})
 
 
 class Changing(GymnaxWrapper):

@@ -56,10 +56,12 @@ def with_limit(params: Any, limit: Any) -> Any:
 
 def bound(default: Any, given: Any) -> Any:
     """The environment's parameters, from None, a dict of changes, or the parameters themselves."""
-    if given is None or not dataclasses.is_dataclass(default):
-        return default if given is None else given
-    if isinstance(given, Mapping):
+    if given is None or (isinstance(given, Mapping) and not given):
+        return default
+    if isinstance(given, Mapping) and not isinstance(default, Mapping | None):
         return changed(default, given)
+    if not dataclasses.is_dataclass(default):
+        return given
     names = [field.name for field in dataclasses.fields(default)]
     if missing := [name for name in names if not hasattr(given, name)]:
         raise TypeError(

@@ -8,7 +8,7 @@ import jax
 from jaxtyping import Array, PyTree
 
 from jaxpg.envs import ranges
-from jaxpg.envs.protocol import TimeStep
+from jaxpg.envs.protocol import SelfRestarting, TimeStep
 from jaxpg.envs.task import Task, layout
 
 # Folded into the reset's key. Splitting that would change the episodes of a range of one value.
@@ -79,7 +79,7 @@ class _Randomized:
 
     def step(self, key: Array, state: DrawnState, action: Array) -> TimeStep:
         task = self.task_with(state.drawn)
-        if task.restarts_itself:  # under the old parameters, so that start is thrown away
+        if isinstance(task.environment, SelfRestarting):  # under the old draws, so that is dropped
             step, final = task.step_and_restart(key, state.state, action)
             step = step._replace(observation=final)
         else:

@@ -108,10 +108,6 @@ class Task:
         observation, state = restart(ended, self.reset, reset_key, step[:2])
         return step._replace(observation=observation, state=state), step.observation
 
-    @property
-    def restarts_itself(self) -> bool:
-        return isinstance(self.environment, SelfRestarting)
-
     def pictures(self, states: list[PyTree]) -> Iterator[Any]:
         """Those of its `suite`."""
         raise NotImplementedError
