@@ -1,5 +1,6 @@
 """What the CPU compiler generates gives what JAX gives."""
 
+import itertools
 import re
 
 import jax
@@ -116,6 +117,61 @@ def test_no_index_reaches_outside_its_array():
     assert_equal(natively(function, indices), jax.jit(jax.vmap(function))(indices))
 
 
+def test_small_systems_are_solved_as_lapack_solves_them():
+    rng = np.random.default_rng(0)
+    roots, sides = rng.normal(size=(2, 19, 2, 4, 4)).astype("f4")
+    matrices = roots @ roots.mT + np.eye(4, dtype="f4")
+    matrices[0, 0, 1, 1], matrices[1, 1], matrices[2, 0, 3, 3] = -1, 0, -1  # these have no factor
+    names = "left_side", "lower", "transpose_a", "unit_diagonal"
+
+    def function(sample):
+        matrix, a, b = sample
+        results = [jnp.linalg.cholesky(matrix), jnp.linalg.cholesky(a[:1, :1, :1] ** 2)]
+        for flags in itertools.product([False, True], repeat=4):
+            thin = b[:, :, :3] if flags[0] else b[:, :3]
+            results += [
+                lax.linalg.triangular_solve(a, thin, **dict(zip(names, flags, strict=True)))
+            ]
+        return *results, jax.scipy.linalg.solve(matrix[0], b[0, 0], assume_a="pos")
+
+    batch = matrices, roots + 5 * np.eye(4, dtype="f4"), sides
+    found, expected = natively(function, batch), jax.jit(jax.vmap(function))(batch)
+    assert np.isnan(expected[0]).any((2, 3)).sum() == 3
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+def test_empty_arrays_pass_through_each_kind_of_kernel():
+    def step(state, x):
+        nothing, total = jax.device_put(state)
+        _, ones = lax.scan(lambda y, _: (y * x, y.sum() + 1), nothing, length=2)
+        total = total + (nothing.T @ nothing).sum() + ones.sum() * x
+        return (nothing + jnp.empty((0, 3)), total), (nothing, total)
+
+    first, xs = (jnp.zeros((5, 0, 3)), jnp.arange(5.0)), jnp.arange(20.0).reshape(4, 5)
+    loop = steps.Loop(lambda x: x, lambda state, _, x: (*step(state, x), True), lambda x: x)
+    assert_equal(steps.stepped(HOST, loop, first, 4, xs), lax.scan(jax.vmap(step), first, xs))
+    with pytest.raises(UnsupportedError, match="a batch of"):
+        steps.stepped(HOST, loop, jax.tree.map(lambda x: x[:0], first), 4, xs[:, :0])
+
+    one = jax.tree.map(lambda x: x[1], first)
+    compiled = jax.jit(lambda: serial.scan(HOST, step, one, xs[0], 5))
+    assert "jaxpg" in compiled.lower().as_text()
+    assert_equal(compiled(), lax.scan(step, one, xs[0]))
+
+    summed = (lambda state, x: (step(state, x)[0][1], None)), one, xs, None
+    assert_equal(gradient.summed_gradient(HOST, *summed), reference.summed_gradient(*summed))
+
+
+def test_integers_in_a_product_of_floats_are_converted():
+    def function(x):
+        counts = jnp.arange(-20, 20).reshape(10, 4)
+        return x @ counts, x[:4] @ counts.T, (x > 3) @ (counts + x[0])
+
+    batch = np.arange(70, dtype="f4").reshape(7, 10) % 9
+    assert_equal(natively(function, batch), jax.vmap(function)(batch))
+
+
 def network_gradient(backend, inputs, hidden, shape, share):
     """On sparse inputs, with NaN in the padding."""
     rng, network = np.random.default_rng(0), jaxpg.MLP(3, hidden, "tanh")
@@ -165,6 +221,7 @@ def test_an_update_compiles_for_neon(monkeypatch):
     [
         (jnp.fft.fft, "values of type complex64"),
         (lambda x: lax.top_k(x, 1), "the operation top_k"),
+        (lambda x: jnp.linalg.cholesky(x[0] * jnp.eye(9)), "a triangular matrix of 9 rows"),
         (lambda x: x.astype(jnp.bfloat16).astype(float), "values of type bfloat16"),
         (lambda x: x.at[0].apply(jnp.sin), "a scatter that applies a function"),
         (lambda x: jax.debug.print("{}", x), "a side effect"),

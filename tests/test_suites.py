@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from probes import assert_same_state
 from test_docs import ROOT, blocks
+from test_native_compiler import natively
 
 import jaxpg
 from jaxpg import env_ids, presets
@@ -101,6 +102,26 @@ def test_playground_has_its_configured_limit_and_takes_gravity():
         return after.obs, after.reward, jnp.isclose(after.data.time, 3 * own.dt)
 
     assert lengths(follow(task, own_step, 7, num_envs=2)) == (set(), {3})
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("env", "steps"), [("playground/CartpoleBalance", 100), ("brax/inverted_pendulum", 10)]
+)
+def test_a_small_simulator_compiles_to_a_kernel_that_agrees_with_jax(env, steps):
+    needs(env_ids.split(env)[0])
+    task, keys = as_task(env), jax.random.split(KEY, 5)
+
+    def pushed(key):  # until the cart is at the end of its rail, where the solver has work to do
+        def push(state, _):
+            step = task.step(key, state, jnp.ones(1))
+            return step.state, step.observation
+
+        return jax.lax.scan(push, task.reset(key)[1], length=steps)[1]
+
+    found, expected = natively(pushed, keys), jax.jit(jax.vmap(pushed))(keys)
+    assert expected[:, :, 0].max() > 0.9
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_jumanjis_time_limit_is_not_a_termination():

@@ -1,4 +1,4 @@
-"""Branches, loops, and calls of other kernels."""
+"""Operations that hold programs: branches, loops, solvers, and calls of other kernels."""
 
 from collections.abc import Callable, Sequence
 
@@ -72,6 +72,13 @@ def _scan(call: Call, code: Code, operation: Operation, operands: list[Array]) -
     return [x.view() for x in (*carry, *stacks)]
 
 
+def _solve(call: Call, code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
+    """Of the four functions that it holds, three serve only its derivatives."""
+    counts = operation.params["const_lengths"]
+    own = operands[counts.matvec + counts.vecmat :][: counts.solve]
+    return call(operation.programs()[0], [*own, *operands[sum(counts) :]])
+
+
 def _kernel(call: Call, code: Code, operation: Operation, operands: list[Array]) -> list[Array]:
     if code.lanes > 1 or operation.results[0].shape[0] > 1:
         raise UnsupportedError("a kernel for each sample")
@@ -89,6 +96,7 @@ def _kernel(call: Call, code: Code, operation: Operation, operands: list[Array])
 
 RULES: dict[str, Callable[..., list[Array]]] = {
     "cond": _cond,
+    "custom_linear_solve": _solve,
     "scan": _scan,
     "while": _while,
     "jaxpg_native": _kernel,

@@ -54,7 +54,7 @@ class Kernel:
             if any(like.sharding.spec) or like.manual_axis_type.varying:
                 raise UnsupportedError("an array whose type says how it is split over devices")
         for like in jax.tree.leaves((self._operands, results)):
-            if not 0 < like.size < 2**31:
+            if like.size >= 2**31:
                 raise UnsupportedError(f"an array of shape {like.shape}")
         if not jax.tree.leaves(results):
             raise UnsupportedError("nothing to compute")

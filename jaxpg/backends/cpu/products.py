@@ -58,10 +58,18 @@ def add_product(total: Vector | None, a: Vector, b: Vector) -> Vector:
     return fma(a, b, total) if in_lanes else total.add_in_any_order(a * b)
 
 
+def _as_floats(x: Array) -> Array:
+    if x.dtype == FLOAT:
+        return x
+    return Array(x.code, Like(x.shape, FLOAT), lambda place: x[place].astype(FLOAT), [x], 1)
+
+
 def dot(
     a: Array, b: Array, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any
 ) -> Array:
     code, (summed, batch) = a.code, dimension_numbers
+    if preferred_element_type == FLOAT:
+        a, b = map(_as_floats, (a, b))
     if {a.dtype, b.dtype, preferred_element_type or a.dtype} != {a.dtype} or a.dtype.kind == "b":
         raise UnsupportedError(f"a product of {a.dtype} and {b.dtype}")
     free = [

@@ -132,7 +132,8 @@ def _zeros(x: Array, count: int) -> Pointer:
 
 
 def _total(x: Array) -> _ByLane | _AsProduct | None:
-    if not x.varies:  # it is the same in lanes that count and in those that do not, so zero
+    # One that is the same in lanes that count and in those that do not is zero.
+    if not (x.varies and x.size):
         return None
     is_wide = x.factors and min(x.shape) > FEW and all(factor.varies for factor in x.factors)
     return _AsProduct(x) if is_wide and x.dtype == FLOAT else _ByLane(x)

@@ -90,7 +90,8 @@ class Tile:
     ) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
         """Where each square's rows and columns are. The last may overlap the one before."""
         code, side = self._code, min(self._code.machine.register_lanes, self._code.lanes)
-        width = min(side, lanes.size)
+        if not (width := min(side, lanes.size)):
+            return
         for part in code.range(code.lanes // side):
             samples = [self._rows.at(part * side + lane).load() for lane in range(side)]
             for start in code.windows(lanes.size, width):

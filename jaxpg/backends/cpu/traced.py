@@ -23,7 +23,7 @@ def without_axes(tree: PyTree, *sizes: int) -> PyTree:
 
     def one(leaf: Any) -> jax.ShapeDtypeStruct:
         like = jax.typeof(leaf)
-        if like.shape[: len(sizes)] != sizes:
+        if like.shape[: len(sizes)] != sizes or 0 in sizes:
             raise UnsupportedError(f"a batch of {sizes} with an array of shape {like.shape}")
         return jax.ShapeDtypeStruct(like.shape[len(sizes) :], like.dtype, weak_type=like.weak_type)
 

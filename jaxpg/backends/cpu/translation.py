@@ -18,6 +18,7 @@ from jaxpg.backends.cpu import (
     products,
     randomness,
     reductions,
+    triangles,
 )
 from jaxpg.backends.cpu.arrays import Array, Place
 from jaxpg.backends.cpu.code import Code
@@ -28,7 +29,7 @@ from jaxpg.backends.lanes.program import Operation, Program, Slot
 _MOST_WRITTEN_IN = 64  # entries of a constant that become part of the code
 _MOST_ENTRIES = 2**24
 
-_RULES = indexing.RULES | layouts.RULES | randomness.RULES | reductions.RULES
+_RULES = indexing.RULES | layouts.RULES | randomness.RULES | reductions.RULES | triangles.RULES
 _RULES["dot_general"] = products.dot
 
 
@@ -79,10 +80,10 @@ def _check(operation: Operation) -> None:
 
 
 def _with_an_empty_array(code: Code, operation: Operation, operands: list[Array]) -> Any:
-    """As `roll` makes them, or a scatter to one fixed window."""
+    """As `roll` makes them, a scatter to one fixed window, or a simulator with no contacts."""
     name, params = operation.name, operation.params
-    if not any(like.size for like in operation.results):
-        return [_iota(code, like, 0) for like in operation.results]  # which has no entry to ask for
+    if name in ("dot_general", "reduce_sum") or not any(like.size for like in operation.results):
+        return [_zeros(code, like) for like in operation.results]
     if name == "concatenate":
         return _RULES[name](*(x for x in operands if x.size), **params)
     if name.startswith("scatter") and operands[2].size:
@@ -102,7 +103,12 @@ def _apply(code: Code, operation: Operation, operands: list[Array]) -> Any:
     name, params = operation.name, operation.params
     if name == "scatter" and params["update_jaxpr"]:
         raise UnsupportedError("a scatter that applies a function")
-    if not all(like.size for like in (*operation.operands, *operation.results)):
+    if name == "device_put":
+        return operands
+    if name == "empty":
+        return _zeros(code, operation.results[0])
+    holds_programs = operation.kind in (Kind.CALL, Kind.CONTROL)
+    if not (holds_programs or all(x.size for x in (*operation.operands, *operation.results))):
         return _with_an_empty_array(code, operation, operands)
     if name in elementwise.FUNCTIONS:
         return _elementwise(operation, operands)
@@ -132,6 +138,10 @@ def _elementwise(operation: Operation, operands: list[Array]) -> Array:
 
     sources = [x.kept() if x.size < like.size else x for x in operands]
     return Array(operands[0].code, like, recipe, sources, 1 if name in elementwise.CHEAP else 10)
+
+
+def _zeros(code: Code, like: Any) -> Array:
+    return Array(code, like, lambda _: code.constant(0, arrays.dtype_in_code(like.dtype)))
 
 
 def _iota(code: Code, like: Any, axis: int) -> Array:

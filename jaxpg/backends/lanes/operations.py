@@ -16,6 +16,7 @@ class Kind(Enum):
     SEARCH = auto()
     SEQUENCE = auto()  # goes along an axis, and keeps its length
     PRODUCT = auto()
+    TRIANGULAR = auto()
     RANDOM = auto()
     CALL = auto()  # holds a program of its own
     CONTROL = auto()  # repeats or chooses among those that it holds
@@ -37,7 +38,7 @@ _ROWS = (
     (Kind.ELEMENTWISE, "", "shift_left shift_right_arithmetic shift_right_logical"),
     (Kind.LAYOUT, "fib", "broadcast_in_dim concatenate copy iota reshape rev slice squeeze stack"),
     (Kind.LAYOUT, "fib", "pad split transpose unstack"),
-    (Kind.LAYOUT, "", "name tile"),
+    (Kind.LAYOUT, "", "device_put empty name tile"),
     (Kind.INDEXING, "fib", "dynamic_slice"),
     (Kind.INDEXING, "", "dynamic_update_slice gather"),
     (Kind.INDEXING, "", "scatter scatter-add scatter-max scatter-min scatter-mul"),
@@ -47,10 +48,12 @@ _ROWS = (
     (Kind.SEARCH, "", "argmin"),
     (Kind.SEQUENCE, "", "cummax cummin cumprod cumsum sort"),
     (Kind.PRODUCT, "", "conv_general_dilated dot_general"),
+    (Kind.TRIANGULAR, "", "cholesky triangular_solve"),
     (Kind.RANDOM, "", "random_bits random_split random_unwrap random_wrap"),
     (Kind.RANDOM, "", "random_clone random_fold_in random_seed"),
     (Kind.CALL, "fib", "custom_jvp_call"),
     (Kind.CALL, "", "closed_call custom_vjp_call custom_vmap_call jit remat2"),
+    (Kind.CALL, "", "custom_linear_solve"),
     (Kind.CALL, "", "jaxpg_native"),  # a CPU kernel
     (Kind.CONTROL, "", "cond scan while"),
 )

@@ -55,6 +55,7 @@ class Operation:
         """Those that it holds: a call's one, the branches, or a loop's test and then its body."""
         names = "call", "call_jaxpr", "jaxpr", "cond_jaxpr", "body_jaxpr"
         held = self.params.get("branches") or [self.params[x] for x in names if x in self.params]
+        held = [self.params["jaxprs"].solve] if self.name == "custom_linear_solve" else held
         closed = (x if hasattr(x, "consts") else core.ClosedJaxpr(x, ()) for x in held)
         return [_flattened(x, x.out_avals) for x in closed]
 
