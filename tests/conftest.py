@@ -12,7 +12,11 @@ from jaxpg.backends.cpu import machine
 jax.config.update("jax_num_cpu_devices", 4)
 # The commands would otherwise have every test's programs cached in the user's home.
 os.environ["JAX_COMPILATION_CACHE_DIR"] = ""
-# Most of the tests' time is tracing, which these two shorten.
+# XLA's older CPU emitters compile in a third of the time. CI's own commands use the newer ones.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+)
+# Much of the tests' time is tracing, which these two shorten.
 gc.set_threshold(200_000)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 

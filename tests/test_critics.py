@@ -127,7 +127,9 @@ def test_continuous_actions_find_the_best_one(name):
     env = bandit(
         lambda action: -((action - jnp.array([0.5, -1])) ** 2).sum(), spaces.Box(-2, 2, (2,))
     )
-    algo = getattr(jaxpg, name)(env, hidden=(8,), learning_rate=0.03, decay_updates=150)
+    algo = getattr(jaxpg, name)(
+        env, hidden=8, initial_std=0.25, learning_rate=0.01, decay_updates=150
+    )
     state, _ = algo.train(algo.init(KEY), 150)
     np.testing.assert_allclose(algo.act(state, KEY, [1.0], greedy=True), [0.5, -1], atol=0.1)
 
