@@ -56,7 +56,9 @@ def test_elementary_functions_are_within_a_few_last_places_over_all_floats(on):
     def all_of_them(pair):
         return {name: function(*pair) for name, function in FUNCTIONS.items()}
 
-    found, expected = natively(all_of_them, (x, y), on), jax.jit(all_of_them)((x, y))
+    usual_emitters = {"xla_backend_extra_options": ""}  # the tests' quicker ones are less exact
+    expected = jax.jit(all_of_them, compiler_options=usual_emitters)((x, y))
+    found = natively(all_of_them, (x, y), on)
     for name in FUNCTIONS:
         ours, theirs = np.asarray(found[name]), np.asarray(expected[name])
         np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs), name)
