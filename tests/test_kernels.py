@@ -150,6 +150,8 @@ def test_they_do_for_any_algorithm_network_and_size(emulator, seed):
         "num_envs": pick(range(1, 70)),
     }
     options["horizon" if algo == "reinforce" else "rollout_steps"] = pick(range(1, 6))
+    if algo == "reinforce":  # such short episodes may all earn the same, and a baseline cancel it
+        options["baseline"] = "none"
     assert update_error(pick(CLASSIC_CONTROL), algo, **options) < 1e-4
     assert "rollout" in emulator.launched
 
