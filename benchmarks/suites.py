@@ -6,6 +6,7 @@ import jax
 
 import jaxpg
 from benchmarks.baselines.plain_ppo import PlainPPO
+from benchmarks.baselines.plain_recurrent_ppo import PlainRecurrentPPO
 from benchmarks.harness import Report
 from jaxpg.bench.timing import race
 from jaxpg.envs.resolve import canonical_id
@@ -20,10 +21,12 @@ _ENVS = {
 }
 
 
-def _row(env: str, num_envs: int) -> dict[str, Any]:
-    algo = jaxpg.ppo(env, num_envs=num_envs, entropy_coef=0.01)
-    plain, batch = PlainPPO(algo), num_envs * algo.options.rollout_steps
-    updates, state = max(1, _ENVS.get(env, 0) // batch), algo.init(jax.random.key(0))
+def beside_plain(env: str, steps: int, num_envs: int, **options: Any) -> dict[str, Any]:
+    """One row of a table. Each turn takes about `steps` steps."""
+    algo = jaxpg.ppo(env, num_envs=num_envs, entropy_coef=0.01, **options)
+    plain = PlainRecurrentPPO(algo) if "memory" in options else PlainPPO(algo)
+    batch = num_envs * algo.options.rollout_steps
+    updates, state = max(1, steps // batch), algo.init(jax.random.key(0))
     theirs = plain.init(jax.random.PRNGKey(0), (state.params, state.critic_params))
     sides = {
         "jaxpg": lambda: algo.train(state, updates),
@@ -48,7 +51,7 @@ def main() -> None:
     report.parser.add_argument("--num-envs", nargs="+", type=int, default=[32, 512])
     arguments = report.start()
     for env in map(canonical_id, arguments.env):
-        report.table(env, [_row(env, num_envs) for num_envs in arguments.num_envs])
+        report.table(env, [beside_plain(env, _ENVS.get(env, 0), n) for n in arguments.num_envs])
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from jaxpg.algorithms.reinforce import reinforce
     from jaxpg.algorithms.state import State
     from jaxpg.distributions import Categorical, Distribution, Gaussian, MultiCategorical
-    from jaxpg.models import MLP, Model, Prediction
+    from jaxpg.models import MLP, RNN, Model, Prediction
     from jaxpg.presets import preset
     from jaxpg.rollout import Trajectory
     from jaxpg.runs.saving import load, save
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MLP",
+    "RNN",
     "Algorithm",
     "Categorical",
     "Distribution",
@@ -56,6 +57,7 @@ __all__ = [
 
 _HOMES = {
     "MLP": "models",
+    "RNN": "models",
     "Algorithm": "algorithms.algorithm",
     "Categorical": "distributions",
     "Distribution": "distributions",

@@ -5,7 +5,7 @@ This module does not import JAX, so that the command line can refuse bad input a
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 
@@ -64,6 +64,13 @@ def positive(name: str, value: Any) -> Any:
     if not _is_traced(parsed) and parsed <= 0:
         raise ValueError(f"{name} must be above 0, not {value}")
     return parsed
+
+
+def number_or_schedule(check: Callable[[str, Any], Any], name: str, value: Any) -> Any:
+    if not callable(value):
+        return check(name, value)
+    check(f"the first value of {name}", value(0))
+    return value
 
 
 def flag(name: str, value: Any) -> bool:

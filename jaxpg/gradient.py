@@ -5,19 +5,22 @@ for the caller to divide, once, by the size of its whole batch. `policy_gradient
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
-from jaxpg import backends, objectives
+from jaxpg import backends, objectives, recurrence
 from jaxpg.backends import Backend, ModelObjective
 from jaxpg.distributions import MultiCategorical
 from jaxpg.models.modules import as_critic
 from jaxpg.models.policy import as_policy
-from jaxpg.models.protocol import refuse_memory
+from jaxpg.models.protocol import Model
+from jaxpg.recurrence import History
 from jaxpg.rollout import Trajectory
+from jaxpg.sizes import one_of
 
 __all__ = ["critic_gradient", "policy_gradient", "summed_gradient"]
 
@@ -53,31 +56,22 @@ def summed_gradient(
     return (gradient, sums) if has_aux else gradient
 
 
-def summed_policy_gradient(
-    policy: Any,
-    params: PyTree,
-    trajectory: Trajectory,
-    weights: Float[Array, "time env"],
-    *,
-    entropy_coef: ArrayLike,
-    on_policy: bool,
-    backend: str | Backend,
-) -> tuple[PyTree, Float[Array, ""]]:
-    """The sums over steps of `objectives.objective`'s gradient, and of the policy's entropy."""
-    played, mask = trajectory.distribution, trajectory.mask
-    parts = played.sizes if isinstance(played, MultiCategorical) else ()
-    model = as_policy(policy, parts, masks=jnp.issubdtype(trajectory.action.dtype, jnp.integer))
-    refuse_memory("policy", model)
-    if weights.shape != mask.shape:
-        raise ValueError(f"weights have shape {weights.shape}, but the mask has {mask.shape}")
+def objective_and_entropy(
+    entropy_coef: ArrayLike, prediction: Any, action: Array, weight: Array
+) -> tuple[Array, Array]:
+    choices = prediction.distribution
+    return objectives.objective(choices, action, weight, entropy_coef), choices.entropy()
 
-    def of_step(prediction: Any, action: Array, weight: Array) -> tuple[Array, Array]:
-        choices = prediction.distribution
-        return objectives.objective(choices, action, weight, entropy_coef), choices.entropy()
 
-    objective = ModelObjective(model, of_step, played if on_policy else None)
-    samples = trajectory.observation, trajectory.action, weights
-    return backends.resolve(backend).summed_gradient(objective, params, samples, mask)
+def _history(model: Model, trajectory: Trajectory, memory: PyTree) -> History:
+    if trajectory.terminated is None:
+        return History(memory)
+    if memory is None and model.initial_memory() is not None:
+        raise ValueError(
+            "a segment goes on from earlier steps: pass the memory of the positions that it "
+            "started from, as memory=positions.memory"
+        )
+    return History(memory, trajectory.ended)
 
 
 def policy_gradient(
@@ -88,6 +82,7 @@ def policy_gradient(
     *,
     entropy_coef: ArrayLike = 0.0,
     on_policy: bool = False,
+    memory: PyTree = None,
     backend: str | Backend = "auto",
 ) -> PyTree:
     """The score-function estimate of the direction in which the expected return rises.
@@ -102,6 +97,7 @@ def policy_gradient(
         entropy_coef: The weight of a bonus for the entropy at each step.
         on_policy: A promise that `params` played `trajectory`, so that its recorded distributions
             may be reused. The built-in MLP with one hidden layer then has a closed form.
+        memory: For a recurrent policy and a segment, that of the positions where it started.
         backend: What computes it, as for the algorithms.
 
     Example:
@@ -113,8 +109,16 @@ def policy_gradient(
         >>> jax.tree.structure(ascent) == jax.tree.structure(params)
         True
     """
-    settings: Any = {"entropy_coef": entropy_coef, "on_policy": on_policy, "backend": backend}
-    total, _ = summed_policy_gradient(policy, params, trajectory, weights, **settings)
+    seen, action, mask = trajectory.observation, trajectory.action, trajectory.mask
+    if weights.shape != mask.shape:
+        raise ValueError(f"weights have shape {weights.shape}, but the mask has {mask.shape}")
+    played = trajectory.distribution
+    parts = played.sizes if isinstance(played, MultiCategorical) else ()
+    model = as_policy(policy, one_of(seen, 2), parts, jnp.issubdtype(action.dtype, jnp.integer))
+    of_step = partial(objective_and_entropy, entropy_coef)
+    objective = ModelObjective(model, of_step, played if on_policy else None)
+    batch = (seen, action, weights), mask, _history(model, trajectory, memory)
+    total, _ = recurrence.summed_gradient(objective, params, *batch, backends.resolve(backend))
     return jax.tree.map(lambda x: x / weights.shape[1], total)
 
 
@@ -125,6 +129,8 @@ def critic_gradient(
     targets: Float[Array, "time env"],
     mask: Bool[Array, "time env"] | None = None,
     *,
+    memory: PyTree = None,
+    ended: Bool[Array, "time env"] | None = None,
     backend: str | Backend = "auto",
 ) -> PyTree:
     """The gradient of minus half the critic's squared error, summed over steps.
@@ -135,13 +141,14 @@ def critic_gradient(
         observations: A pytree of (time, env, ...) arrays.
         targets: The value that it should give at each step.
         mask: The steps that count. Default: all.
+        memory: A recurrent critic's, in each environment at the first step. Default: cleared.
+        ended: The steps after which that is cleared. Default: none.
         backend: What computes it, as for the algorithms.
     """
-    model = as_critic(critic)
-    refuse_memory("critic", model)
 
     def of_step(prediction: Any, target: Array) -> tuple[Array, None]:
-        return -0.5 * (prediction.value - target) ** 2, None
+        return objectives.value_objective(prediction.value, target), None
 
-    objective, samples = ModelObjective(model, of_step), (observations, targets)
-    return backends.resolve(backend).summed_gradient(objective, params, samples, mask)[0]
+    objective = ModelObjective(as_critic(critic, one_of(observations, 2)), of_step)
+    batch = (observations, targets), mask, History(memory, ended)
+    return recurrence.summed_gradient(objective, params, *batch, backends.resolve(backend))[0]

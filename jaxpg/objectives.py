@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpg.distributions import Distribution
 
-__all__ = ["clipped_objective", "objective"]
+__all__ = ["clipped_objective", "objective", "value_objective"]
 
 
 def objective(
@@ -47,6 +47,16 @@ def clipped_objective(
     ratio = jnp.exp(distribution.log_prob(action) - old_log_prob)
     value = jnp.minimum(ratio * weight, jnp.clip(ratio, 1 - clip, 1 + clip) * weight)
     return _with_bonus(value, distribution, entropy_coef)
+
+
+def value_objective(value: Any, target: Array) -> Array:
+    """`-(value - target)**2 / 2`, which a critic maximises.
+
+    Args:
+        value: Its estimate, under the parameters that are differentiated.
+        target: What that should have been.
+    """
+    return -0.5 * (value - target) ** 2
 
 
 def _with_bonus(value: Any, distribution: Distribution, entropy_coef: ArrayLike) -> Array:

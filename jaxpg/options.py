@@ -13,15 +13,39 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from jaxpg import checks
 
-ACTIVATIONS = ("relu", "tanh")
-WEIGHT_INITS = ("lecun", "uniform")
+Schedule = Callable[[Any], Any]  # as optax makes them, of the number of updates so far
+
+ACTIVATIONS = (
+    "relu",
+    "tanh",
+    "elu",
+    "gelu",
+    "leaky_relu",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "swish",
+)
+WEIGHT_INITS = ("lecun", "uniform", "orthogonal")
+ENCODERS = ("mlp", "cnn")
+MEMORIES = ("none", "gru", "lstm")
 RETURNS = ("to_go", "trajectory")
 BASELINES = ("leave_one_out", "value", "none")
 NORMALIZATIONS = ("none", "batch", "episode")
 BACKENDS = ("auto", "reference", "xla", "native", "fused")
 # These shape the built-in network and the default optimiser, and no others.
-MLP_OPTIONS = ("hidden", "activation", "weight_init", "scale_observations")
-GAUSSIAN_OPTIONS = ("initial_std", "scale_actions")
+MLP_OPTIONS = (
+    "hidden",
+    "activation",
+    "weight_init",
+    "scale_observations",
+    "encoder",
+    "channels",
+    "memory",
+)
+GAUSSIAN_OPTIONS = ("initial_std", "min_std", "scale_actions")
+TRUNK_OPTIONS = ("shared_trunk", "value_coef")
 OPTIMIZER_OPTIONS = (
     "learning_rate",
     "critic_learning_rate",
@@ -38,8 +62,9 @@ _OBJECTS_HELP = {
     "env_params": "The environment's parameters, or a dict of the fields to change.",
     "randomize": "Draws them for each episode: a dict of (low, high) by field, or a function "
     "`(key, env_params) -> env_params`.",
-    "policy": "A Flax module from one observation to logits or a distribution, or a `Model`.",
-    "critic": "A Flax module from one observation to one number, or a `Model`.",
+    "policy": "A Flax module from one observation to logits or a distribution, or to a pair of "
+    "that and a value; a cell that gives the same; or a `Model`.",
+    "critic": "A Flax module from one observation to one number, a cell, or a `Model`.",
     "optimizer": "An optax transformation, in place of Adam.",
     "mesh": "A `jax.sharding.Mesh` over which the environments are split.",
 }
@@ -65,6 +90,15 @@ def _real(default: float | None, check: Callable[..., Any], help: str) -> Any:
     return _option(default, check, help, traceable=True)
 
 
+def _scheduled(default: float | None, check: Callable[..., Any], help: str) -> Any:
+    return _real(default, partial(checks.number_or_schedule, check), help)
+
+
+def value_at(setting: Any, updates: Any) -> Any:
+    """Of an option that may be a schedule."""
+    return setting(updates) if callable(setting) else setting
+
+
 def _choice(choices: tuple[str, ...], help: str) -> Any:
     """The first choice is the default."""
     check = partial(checks.choice, choices=choices)
@@ -88,9 +122,15 @@ class Options:
     hidden: tuple[int, ...] = _option((128,), checks.counts, "Widths of the MLP's hidden layers.")
     activation: str = _choice(ACTIVATIONS, "The MLP's activation")
     weight_init: str = _choice(WEIGHT_INITS, "How the MLP's weights start")
+    encoder: str = _choice(ENCODERS, "What pictures and grids go through first")
+    channels: int = _option(16, checks.count, "Of the first convolution. Later ones double it.")
+    memory: str = _choice(MEMORIES, "What makes the last hidden layer recurrent")
+    shared_trunk: bool = _option(False, checks.flag, "The critic is a second head on the policy.")
+    value_coef: float = _real(0.5, checks.non_negative, "Weight of that head's loss.")
     initial_std: float = _real(
         1.0, checks.positive, "Starting deviation of continuous actions, in the MLP's units."
     )
+    min_std: float = _real(0.1, checks.non_negative, "Training takes it no lower than this.")
     scale_actions: bool = _option(
         True, checks.flag, "The MLP acts in half-widths of a finite Box, from its centre."
     )
@@ -100,12 +140,12 @@ class Options:
     mask_actions: bool = _option(
         True, checks.flag, "An observation's action_mask rules out the actions that it forbids."
     )
-    learning_rate: float | None = _real(
+    learning_rate: float | Schedule | None = _scheduled(
         None,
         checks.non_negative,
         "Adam's step size. Without one: 0.01, or 0.003 for continuous actions.",
     )
-    critic_learning_rate: float | None = _real(
+    critic_learning_rate: float | Schedule | None = _scheduled(
         None, checks.non_negative, "The critic's step size, if not the policy's."
     )
     adam_epsilon: float = _real(1e-8, checks.positive, "Gradients below this take shorter steps.")
@@ -114,7 +154,7 @@ class Options:
     )
     max_grad_norm: float | None = _real(None, checks.positive, "Clip gradients to this norm.")
     gamma: float = _real(0.99, checks.fraction, "Discount, from 0 to 1.")
-    entropy_coef: float | None = _real(
+    entropy_coef: float | Schedule | None = _scheduled(
         None, checks.real, "Weight of the entropy bonus. Without one, it fades from 0.04 to 0."
     )
     normalize_observations: bool = _option(
@@ -170,7 +210,8 @@ class Options:
         """Raise if any of these options, which come with reasons, was given and not turned off."""
         for name, reason in unused.items():
             value = getattr(self, name)
-            if name in self.given and value is not None and value is not False:
+            is_off = value is None or value is False or (name == "memory" and value == "none")
+            if name in self.given and not is_off:
                 raise ValueError(f"{name} has no effect {reason}")
 
 
@@ -188,8 +229,9 @@ class ReinforceOptions(Options):
 class A2COptions(Options):
     hidden: tuple[int, ...] = (64, 64)
     activation: str = "tanh"
-    learning_rate: float = 0.003
-    critic_learning_rate: float | None = 0.02  # with one step per update, a slower one lags
+    learning_rate: float | Schedule = 0.003
+    # With one step per update, a slower critic lags.
+    critic_learning_rate: float | Schedule | None = 0.02
     max_grad_norm: float | None = 0.5
     rollout_steps: int = _option(128, checks.count, "Steps per environment per update.")
     gae_lambda: float = _real(1.0, checks.fraction, "How far advantages look ahead, from 0 to 1.")
@@ -200,13 +242,18 @@ class A2COptions(Options):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PPOOptions(A2COptions):
-    critic_learning_rate: float | None = None
+    critic_learning_rate: float | Schedule | None = None
     adam_epsilon: float = 1e-5  # or, once a task is solved, noise takes full steps and can undo it
     rollout_steps: int = 32
     gae_lambda: float = 0.98
     epochs: int = _option(4, checks.count, "Passes over each batch.")
     minibatches: int = _option(4, checks.count, "Gradient steps per pass.")
-    clip: float = _real(0.2, checks.positive, "How far the probability ratio may move from 1.")
+    clip: float | Schedule = _scheduled(
+        0.2, checks.positive, "How far the probability ratio may move from 1."
+    )
+    target_kl: float | None = _real(
+        None, checks.positive, "End an update once a minibatch's estimated KL passes this."
+    )
 
 
 ALGORITHMS: Mapping[str, type[Options]] = {

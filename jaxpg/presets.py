@@ -7,7 +7,13 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 from jaxpg import checks, env_ids
-from jaxpg.options import ALGORITHMS, GAUSSIAN_OPTIONS, MLP_OPTIONS, OPTIMIZER_OPTIONS
+from jaxpg.options import (
+    ALGORITHMS,
+    GAUSSIAN_OPTIONS,
+    MLP_OPTIONS,
+    OPTIMIZER_OPTIONS,
+    TRUNK_OPTIONS,
+)
 
 if TYPE_CHECKING:
     from jaxpg.algorithms.algorithm import Algorithm
@@ -32,8 +38,12 @@ class Preset:
             moot += GAUSSIAN_OPTIONS
             if self.algo == "reinforce" or overrides.get("critic") is not None:
                 moot += MLP_OPTIONS
-        if overrides.get("baseline", "value") != "value":
+        has_critic = overrides.get("baseline", "value") == "value"
+        if not has_critic or overrides.get("shared_trunk"):
             moot += ["critic_learning_rate"]
+        is_own = any(overrides.get(name) is not None for name in ("policy", "critic"))
+        if is_own or not (has_critic and overrides.get("shared_trunk", True)):
+            moot += TRUNK_OPTIONS
         if isinstance(overrides.get("env_params"), Mapping):
             overrides["env_params"] = {**options.get("env_params", {}), **overrides["env_params"]}
         return {name: value for name, value in options.items() if name not in moot} | overrides

@@ -58,6 +58,11 @@ class Trajectory(struct.PyTreeNode):
     next_observation: PyTree = None
     value: Float[Array, "time env"] | None = None
 
+    @property
+    def ended(self) -> Bool[Array, "time env"]:
+        """In a segment, the steps after which the environment was restarted."""
+        return self.terminated | self.truncated  # type: ignore[operator]
+
 
 class Position(NamedTuple):
     """Where environments stand between two steps.
@@ -143,7 +148,7 @@ def _first_position(task: Task, memory: PyTree, seed: Seed) -> Position:
 
 
 def _player(task: Task, policy: Any, params: PyTree, **settings: Any) -> Player:
-    model = as_policy(policy, task.parts, masks=task.discrete)
+    model = as_policy(policy, task.observation_shape, task.parts, masks=task.discrete)
     return Player(task, model, lax.stop_gradient(params), **settings)
 
 
@@ -240,7 +245,7 @@ def start(
 
     Args:
         env, key, num_envs, env_params, randomize, first_env: As for `episodes`.
-        memory: The `initial_memory()` of a policy that has one.
+        memory: One environment's first memory, for a policy that has one.
     """
     task, seeds = (
         as_task(env, env_params, randomize),
@@ -285,6 +290,6 @@ def segment(
     task.check_restarts()
     player = _player(task, policy, params, block_steps=steps, restarts=True)
     if positions.memory is None and player.model.initial_memory() is not None:
-        raise ValueError("the policy has memory: give start memory=policy.initial_memory()")
+        raise ValueError("the policy has memory: give start its first one, as memory=")
     seeds = _seeds(key, first_env, len(positions.alive))
     return backends.resolve(backend).segment(player, positions, seeds)

@@ -18,7 +18,19 @@ def size_in_bytes(tree: PyTree) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
-def take(arrays: PyTree, index: Array) -> PyTree:
-    """Each array's rows at `index`, without the checks that plain indexing pays for."""
+def one_of(batch: PyTree, axes: int) -> PyTree:
+    """The shapes and dtypes of one member of a batch that has this many leading axes."""
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(jnp.shape(x)[axes:], jnp.result_type(x)), batch
+    )
+
+
+def repeated(one: PyTree, count: int) -> PyTree:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), one)
+
+
+def take(arrays: PyTree, index: Array, axis: int = 0) -> PyTree:
+    """Each array at `index` along an axis, without the checks that plain indexing pays for."""
     unchecked: Any = {"mode": "clip", "wrap_negative_indices": False}
-    return jax.tree.map(lambda x: jnp.asarray(x).at[index].get(**unchecked), arrays)
+    place = *[slice(None)] * axis, index
+    return jax.tree.map(lambda x: jnp.asarray(x).at[place].get(**unchecked), arrays)

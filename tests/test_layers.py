@@ -20,6 +20,7 @@ LAYERS = [
     "envs models",
     "backends",
     "objectives returns rollout",
+    "recurrence",
     "gradient normalization",
     "algorithms games",
     "presets",

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import gymnax
 import jax
 import jax.numpy as jnp
 import optax
@@ -69,12 +70,28 @@ def _craftax(name: str) -> Batched:
     return Batched(jax.vmap(env.reset), jax.vmap(lambda *args: env.step(*args)[:4]))
 
 
-_SUITES = {"jumanji": _jumanji, "playground": _playground, "navix": _navix, "craftax": _craftax}
+def _gymnax(name: str) -> Batched:
+    env, params = gymnax.make(name)
+
+    def step(key: jax.Array, state: Any, action: jax.Array) -> Any:
+        observation, state, reward, terminated, truncated, _ = env.step(key, state, action, params)
+        return observation, state, reward, terminated | truncated
+
+    return Batched(jax.vmap(lambda key: env.reset(key, params)), jax.vmap(step))
+
+
+_SUITES = {
+    "": _gymnax,
+    "jumanji": _jumanji,
+    "playground": _playground,
+    "navix": _navix,
+    "craftax": _craftax,
+}
 
 
 class PlainPPO:
     def __init__(self, algo: Any) -> None:
-        suite, _, name = algo.options.env.partition("/")
+        suite, _, name = algo.options.env.rpartition("/")
         self.env, self.options = _SUITES[suite](name), algo.options
         self.policy, self.critic = algo.policy, algo.critic
         clip = optax.clip_by_global_norm(self.options.max_grad_norm)
@@ -101,52 +118,66 @@ class PlainPPO:
         log_prob = norm.logpdf(action, outputs.mean, jnp.exp(outputs.log_std)).sum(1)
         return log_prob, outputs.log_std.sum(1)
 
-    def _rollout(self, params: Any, positions: Any, key: jax.Array) -> Any:
-        def step(positions: Any, key: jax.Array) -> Any:
-            keys = jax.random.split(key, 1 + self.options.num_envs)
-            outputs, value = self._outputs(params, positions[0])
-            is_discrete = isinstance(outputs, jax.Array)
-            action = (
-                jax.random.categorical(keys[0], outputs) if is_discrete else outputs.sample(keys[0])
-            )
-            observation, state, reward, done = self.env.step(keys[1:], positions[1], action)
-            log_prob, _ = self._log_prob_and_entropy(outputs, action)
-            return (observation, state), (positions[0], action, log_prob, value, reward, done)
+    def _act(self, positions: Any, outputs: Any, value: jax.Array, key: jax.Array) -> Any:
+        keys = jax.random.split(key, 1 + self.options.num_envs)
+        is_discrete = isinstance(outputs, jax.Array)
+        action = (
+            jax.random.categorical(keys[0], outputs) if is_discrete else outputs.sample(keys[0])
+        )
+        observation, state, reward, done = self.env.step(keys[1:], positions[1], action)
+        log_prob, _ = self._log_prob_and_entropy(outputs, action)
+        return (observation, state), (positions[0], action, log_prob, value, reward, done)
 
-        return lax.scan(step, positions, jax.random.split(key, self.options.rollout_steps))
+    def _step(self, params: Any, positions: Any, key: jax.Array) -> Any:
+        return self._act(positions, *self._outputs(params, positions[0]), key)
+
+    def _last_value(self, params: Any, positions: Any) -> jax.Array:
+        return self._outputs(params, positions[0])[1]
+
+    def _shuffled(self, key: jax.Array, count: int) -> jax.Array:
+        keys = jax.random.split(key, self.options.epochs)
+        orders = jax.vmap(lambda key: jax.random.permutation(key, count))(keys)
+        return orders.reshape(self.options.epochs * self.options.minibatches, -1)
+
+    def _minibatches(self, key: jax.Array, columns: Any, done: jax.Array, start: Any) -> Any:
+        """An index for each, and the function from one to its minibatch."""
+        samples = jax.tree.map(lambda x: lax.collapse(x, 0, 2), columns)
+        return self._shuffled(key, done.size), lambda i: jax.tree.map(lambda x: x[i], samples)
 
     def _loss(self, params: Any, batch: Any) -> jax.Array:
-        (observations, actions, old, advantages, targets), clip = batch, self.options.clip
-        outputs, values = self._outputs(params, observations)
+        return self._loss_of(*self._outputs(params, batch[0]), *batch[1:])
+
+    def _loss_of(self, outputs: Any, values: jax.Array, *batch: jax.Array) -> jax.Array:
+        (actions, old, advantages, targets), clip = batch, self.options.clip
         log_probs, entropy = self._log_prob_and_entropy(outputs, actions)
         ratio = jnp.exp(log_probs - old)
         gain = jnp.minimum(ratio * advantages, ratio.clip(1 - clip, 1 + clip) * advantages)
         return (0.5 * (values - targets) ** 2 - gain - self.options.entropy_coef * entropy).mean()
 
     def _update(self, state: Any, _: None) -> Any:
-        options, (params, opt_state, positions, key) = self.options, state
+        options, (params, opt_state, start, key) = self.options, state
         key, rollout_key, shuffle_key = jax.random.split(key, 3)
-        positions, (*played, values, rewards, done) = self._rollout(params, positions, rollout_key)
+        keys = jax.random.split(rollout_key, options.rollout_steps)
+        positions, (*played, values, rewards, done) = lax.scan(
+            partial(self._step, params), start, keys
+        )
 
         def look_back(later: Any, now: Any) -> Any:
             value, reward, done = now
             ahead = options.gamma * ~done * (later[1] + options.gae_lambda * later[0])
             return (reward + ahead - value, value), reward + ahead - value
 
-        last = self._outputs(params, positions[0])[1]
+        last = self._last_value(params, positions)
         _, advantages = lax.scan(look_back, (0 * last, last), (values, rewards, done), reverse=True)
         standardized = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         columns = *played, standardized, advantages + values
-        samples = jax.tree.map(lambda x: lax.collapse(x, 0, 2), columns)
+        minibatches, pick = self._minibatches(shuffle_key, columns, done, start)
 
         def descend(learned: Any, index: jax.Array) -> Any:
-            gradient = jax.grad(self._loss)(learned[0], jax.tree.map(lambda x: x[index], samples))
+            gradient = jax.grad(self._loss)(learned[0], pick(index))
             updates, opt_state = self.optimizer.update(gradient, learned[1])
             return (optax.apply_updates(learned[0], updates), opt_state), None
 
-        shuffled = jax.vmap(lambda key: jax.random.permutation(key, rewards.size))
-        order = shuffled(jax.random.split(shuffle_key, options.epochs))
-        minibatches = order.reshape(options.epochs * options.minibatches, -1)
         learned, _ = lax.scan(descend, (params, opt_state), minibatches)
         return (*learned, positions, key), rewards.mean()
 

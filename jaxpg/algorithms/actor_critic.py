@@ -8,29 +8,21 @@ from jaxtyping import Array
 
 from jaxpg import returns, rollout
 from jaxpg.algorithms import critics, exploration, normalizers
-from jaxpg.algorithms.metrics import Totals, count_episodes
+from jaxpg.algorithms.learning import Experience
+from jaxpg.algorithms.metrics import Totals, count_episodes, value_diagnostics
 from jaxpg.algorithms.parts import Parts
 from jaxpg.algorithms.state import State
 from jaxpg.models import Model
 from jaxpg.options import A2COptions
-from jaxpg.returns import Steps
+from jaxpg.recurrence import History
 from jaxpg.rollout import Trajectory
 
 
 class Batch(NamedTuple):
     played: Trajectory
-    advantages: Steps
-    targets: Steps
+    experience: Experience  # whose terms are the actions and their advantages
     totals: Totals
-
-
-def _values_before_and_after(parts: Parts, state: State, played: Trajectory) -> tuple[Steps, Steps]:
-    """A step leads to the next step's value, except at the last one and at a time limit."""
-    assert played.truncated is not None
-    values = critics.values(parts, state, played.observation, played.mask)
-    cut = played.truncated.at[-1].set(True)
-    at_cuts = critics.values(parts, state, played.next_observation, cut, sparse=True)
-    return values, jnp.where(cut, at_cuts, jnp.roll(values, -1, axis=0))
+    diagnostics: dict[str, Array]
 
 
 def collect(
@@ -51,14 +43,19 @@ def collect(
     terminated, truncated = played.terminated, played.truncated
     assert terminated is not None
     assert truncated is not None
-    ended = terminated | truncated
+    ended = played.ended
+    history = History(state.actors.positions.memory, ended)
+    critic_history = History(state.actors.critic_memory, ended)
     actors, episodes = count_episodes(state.actors, played.reward, ended)
-    state = state.replace(actors=actors.replace(positions=positions))
+    values, next_values, memory = critics.values_before_and_after(
+        parts, lax.stop_gradient(state), played, critic_history if parts.critic else history
+    )
+    actors = actors.replace(positions=positions, critic_memory=memory if parts.critic else None)
+    state = state.replace(actors=actors)
     state, reward = normalizers.scale_rewards(
         state, played, ended, options.gamma, axis_name, backend
     )
 
-    values, next_values = _values_before_and_after(parts, lax.stop_gradient(state), played)
     discounts = options.gamma, options.gae_lambda
     advantages = returns.advantages(
         reward, values, next_values, terminated, truncated, *discounts, backend=backend
@@ -71,4 +68,8 @@ def collect(
         )
     entropy = backend.map_steps(lambda choices: choices.entropy(), played.distribution).sum()
     totals = Totals(*episodes, jnp.int32(reward.size), entropy)
-    return state, Batch(played, advantages, targets, totals)
+    terms = played.action, advantages
+    experience = Experience(played.observation, terms, targets, None, history, critic_history)
+    return state, Batch(
+        played, experience, totals, value_diagnostics(values, targets, played.mask, axis_name)
+    )

@@ -15,7 +15,6 @@ from jaxpg.algorithms.initial import initial_state
 from jaxpg.algorithms.metrics import Metrics
 from jaxpg.algorithms.parts import Parts
 from jaxpg.algorithms.state import State
-from jaxpg.distributions import Distribution
 from jaxpg.models import Model
 
 # It handles one device's environments. The state's key and counters are looked after for it.
@@ -47,6 +46,7 @@ class Algorithm:
         backend: The pair (name, reason): which back end was taken, and why.
         env, env_params: The environment, and its parameters if it has any. Draws start from those.
         policy, critic: The networks, whose variables are `state.params` and `state.critic_params`.
+            With a shared trunk, the critic is None.
         batch_bytes: About the memory that one update needs.
         unused_options: Those whose values make no difference here.
 
@@ -133,7 +133,20 @@ class Algorithm:
         """
         return self._evaluate(state, key, checks.count("num_episodes", num_episodes), greedy)
 
-    def act(self, state: State, key: Array, observation: PyTree, greedy: bool = False) -> Array:
+    def initial_memory(self) -> PyTree:
+        """The policy's memory at the start of an episode. It is empty if the policy has none."""
+        memory = self._parts.policy.model.initial_memory()
+        return () if memory is None else memory
+
+    def act(
+        self,
+        state: State,
+        key: Array,
+        observation: PyTree,
+        greedy: bool = False,
+        *,
+        memory: PyTree = None,
+    ) -> Any:
         """One action, in the shape and bounds that the environment takes.
 
         Args:
@@ -141,23 +154,43 @@ class Algorithm:
             key: A random key.
             observation: One environment's. Use `jax.vmap` for a batch.
             greedy: Take the distribution's mode, and not a sample.
-        """
-        choices = self.distribution(state, observation)
-        action = choices.mode() if greedy else choices.sample(streams.typed(key))
-        return self.task.env_action(action)
+            memory: From `initial_memory`, or from the previous step. A recurrent policy needs it.
 
-    def distribution(self, state: State, observation: PyTree) -> Distribution:
+        Returns:
+            The action, or the pair (action, memory) if `memory` is given.
+        """
+        choices, later = self._predict(state, observation, memory)
+        action = self.task.env_action(
+            choices.mode() if greedy else choices.sample(streams.typed(key))
+        )
+        return action if memory is None else (action, later)
+
+    def distribution(self, state: State, observation: PyTree, *, memory: PyTree = None) -> Any:
         """The policy's distribution over actions, behind any normalisation of observations.
 
         Args:
-            state, observation: As for `act`.
+            state, observation, memory: As for `act`.
+
+        Returns:
+            The distribution, or the pair (distribution, memory) if `memory` is given.
         """
-        like = self.task.observation_shape
-        observation = transfer.shaped_like("observation", observation, like)
+        choices, later = self._predict(state, observation, memory)
+        return choices if memory is None else (choices, later)
+
+    def _predict(self, state: State, observation: PyTree, memory: PyTree) -> tuple[Any, PyTree]:
+        observation = transfer.shaped_like("observation", observation, self.task.observation_shape)
         policy = self._policy_of(transfer.adopted(self._parts, state))
-        choices = policy.predict(state.params, None, observation).distribution
-        assert choices is not None
-        return choices
+        if (first := jax.eval_shape(policy.initial_memory)) is None:
+            return policy.predict(state.params, None, observation).distribution, memory
+        if memory is None:
+            raise ValueError(
+                "this policy has memory: start from memory = algo.initial_memory(), and then call "
+                "action, memory = algo.act(state, key, observation, memory=memory)"
+            )
+        prediction = policy.predict(
+            state.params, transfer.shaped_like("memory", memory, first), observation
+        )
+        return prediction.distribution, prediction.memory
 
     def _policy_of(self, state: State) -> Model:
         model = self._parts.policy.model

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import jax
+
 from jaxpg.algorithms.networks import Learner
 from jaxpg.algorithms.parts import Parts
 from jaxpg.backends import devices
@@ -39,14 +41,15 @@ def _bytes_per_step(parts: Parts) -> int:
 
 def _layer_bytes(parts: Parts, learner: Learner) -> list[int]:
     """For one observation, the output of each dense or convolutional layer."""
+    memory = jax.eval_shape(learner.model.initial_memory)
     traced = program.trace(
-        learner.model.predict, learner.shapes, None, parts.task.observation_shape
+        learner.model.predict, learner.shapes, memory, parts.task.observation_shape
     )
     operations = (instruction.operation for instruction in traced.instructions)
     return [size_in_bytes(x.results) for x in operations if x.kind is Kind.PRODUCT]
 
 
-def _network_needs(parts: Parts, samples: int) -> tuple[Counter[str], int]:
+def _network_needs(parts: Parts, steps: int, samples: int) -> tuple[Counter[str], int]:
     """The bytes of weights and activations by cause, and of the activations of one step."""
     options, backend, playing = parts.options, parts.backend, parts.sharding.local_envs
     needs: Counter[str] = Counter()
@@ -60,7 +63,10 @@ def _network_needs(parts: Parts, samples: int) -> tuple[Counter[str], int]:
     one_step = sum(sorted(layers[largest])[-2:])
     if not parts.episodes_span_updates:
         playing = min(playing, backend.envs_at_once)
-    learning = 2 * min(samples, backend.samples_at_once) * sum(layers[largest])
+    at_once = (
+        steps * backend.sequences_at_once(steps) if parts.has_memory else backend.samples_at_once
+    )
+    learning = 2 * min(samples, at_once) * sum(layers[largest])
     needs[f"num_envs={options.num_envs} with {largest}"] = max(playing * one_step, learning)
     return needs, one_step
 
@@ -72,7 +78,7 @@ def check_update(parts: Parts, steps: int) -> int:
     length = "rollout_steps" if parts.episodes_span_updates else "horizon"
     batch = f"num_envs={options.num_envs} with {length}={steps}"
 
-    needs, activations = _network_needs(parts, samples // minibatches)
+    needs, activations = _network_needs(parts, steps, samples // minibatches)
     per_env = steps * _bytes_per_step(parts)
     if parts.episodes_span_updates:
         per_env += _COPIES_OF_STATE * size_in_bytes(parts.task.state_shape)

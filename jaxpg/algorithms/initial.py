@@ -11,6 +11,7 @@ from jaxpg.algorithms import networks, normalizers
 from jaxpg.algorithms.networks import Learner
 from jaxpg.algorithms.parts import Parts
 from jaxpg.algorithms.state import Actors, Counter, State
+from jaxpg.sizes import repeated
 
 
 def initial_state(parts: Parts, key: Array, learned: Mapping[str, PyTree]) -> State:
@@ -34,6 +35,9 @@ def initial_state(parts: Parts, key: Array, learned: Mapping[str, PyTree]) -> St
     )
     if parts.episodes_span_updates:
         envs, first = parts.sharding.local_envs, parts.sharding.first_env()
-        positions = rollout.start(parts.task, env_key, envs, first_env=first)
-        state = state.replace(actors=Actors(positions, *[jnp.zeros(envs)] * 3))
+        memory = parts.policy.model.initial_memory()
+        positions = rollout.start(parts.task, env_key, envs, first_env=first, memory=memory)
+        critic_memory = repeated(parts.critic and parts.critic.model.initial_memory(), envs)
+        zeros = jnp.zeros(envs)
+        state = state.replace(actors=Actors(positions, zeros, zeros, zeros, critic_memory))
     return state

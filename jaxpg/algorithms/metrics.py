@@ -1,9 +1,9 @@
 """What an update reports."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from jaxpg.algorithms.state import Actors
@@ -22,7 +22,8 @@ class Metrics(NamedTuple):
         entropy: The policy's, per step.
         grad_norm: Of the policy's gradient, before clipping.
         skipped: A gradient was not finite, so nothing was learned.
-        diagnostics: The algorithm's own, by name. Each is also an attribute.
+        diagnostics: By name, and each is also an attribute: `value_loss` and `explained_variance`
+            wherever there is a critic, and PPO's `approx_kl` and `clip_fraction`.
     """
 
     episode_return: Array
@@ -75,15 +76,31 @@ def count_episodes(
     return actors, (ended.sum(dtype=jnp.int32), total_reward, total_steps)
 
 
+def value_diagnostics(
+    values: Steps, targets: Steps, mask: Mask, axis_name: AxisName
+) -> dict[str, Array]:
+    """How well the values fitted, on all devices, before they were trained on these targets."""
+    count = global_sum(mask.sum(), axis_name)
+
+    def means(*columns: Steps) -> list[Array]:
+        sums = [jnp.where(mask, lax.stop_gradient(x), 0).sum() for x in columns]
+        return [total / count for total in global_sum(sums, axis_name)]
+
+    bias, mean = means(errors := targets - values, targets)
+    unexplained, variance = means((errors - bias) ** 2, (targets - mean) ** 2)
+    explained = jnp.where(variance > 0, 1 - unexplained / variance, jnp.nan)
+    return {"value_loss": (unexplained + bias**2) / 2, "explained_variance": explained}
+
+
 def summarize(
     totals: Totals,
     grad_norm: Array,
     critic_grad_norm: Array | float,
     axis_name: AxisName,
-    diagnostics: Mapping[str, Array] | None = None,
+    diagnostics: dict[str, Array],
 ) -> Metrics:
-    """Means over all devices. `diagnostics` are this device's sums over steps, as entropy is."""
-    totals, own = global_sum((totals, dict(diagnostics or {})), axis_name)
+    """Means over all devices, as the `diagnostics` already are."""
+    totals = global_sum(totals, axis_name)
 
     def per_episode(total: Array) -> Array:
         return jnp.where(totals.episodes > 0, total / jnp.maximum(totals.episodes, 1), jnp.nan)
@@ -96,5 +113,5 @@ def summarize(
         entropy=totals.entropy / totals.env_steps,
         grad_norm=grad_norm,
         skipped=~jnp.isfinite(grad_norm + critic_grad_norm),
-        diagnostics={name: total / totals.env_steps for name, total in own.items()},
+        diagnostics=diagnostics,
     )

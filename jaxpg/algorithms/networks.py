@@ -13,9 +13,8 @@ from jaxtyping import Array, PyTree
 from jaxpg.algorithms import validation
 from jaxpg.envs import spaces
 from jaxpg.envs.task import Task
-from jaxpg.models import MLP, Model, modules
+from jaxpg.models import MLP, RNN, Model, convolutions, modules
 from jaxpg.models.policy import as_policy
-from jaxpg.models.protocol import refuse_memory
 from jaxpg.options import Options
 
 
@@ -38,18 +37,18 @@ def _learner(
     is_linen_like = hasattr(module, "init") and hasattr(module, "apply")
     is_ready = (is_linen_like or modules.is_model(module)) and not isinstance(module, type)
     network = module if is_ready else modules.NNXNetwork(name, module)
-    refuse_memory(name, model := as_model(network))
+    model = as_model(network)
     try:
         shapes = jax.eval_shape(lambda: initial_params(model, jax.random.key(0), task))
         if isinstance(network, nn.Module) and (extra := set(shapes) - {"params"}):
             raise modules.stateful_error(name, ", ".join(sorted(extra)))
-        jax.eval_shape(lambda *xs: model.predict(*xs).memory, shapes, None, task.observation_shape)
+        validation.check_memory(name, task, model, shapes)
     except flax.errors.InvalidRngError as error:
         raise modules.stateful_error(name, "random keys") from error
     except TypeError as error:
         raise TypeError(
-            f"{name} could not be called on one observation, {task.observation_shape}; recurrent "
-            f"modules are not supported ({error})"
+            f"{name} could not be called on one observation, {task.observation_shape}. A recurrent "
+            f"module takes (carry, observation), and has Flax's initialize_carry ({error})"
         ) from error
     return Learner(network, model, shapes, optimizer)
 
@@ -59,7 +58,16 @@ def _mlp(options: Options, task: Task, outputs: int, **fields: Any) -> MLP:
         fields["categories"] = task.encodings.categories
     if options.scale_observations and not options.normalize_observations:
         fields |= task.encodings.scaling()
-    return MLP(outputs, options.hidden, options.activation, options.weight_init, **fields)
+    if options.encoder == "cnn":
+        shapes = [leaf.shape for leaf in jax.tree.leaves(task.observation_shape)]
+        if not any(map(convolutions.is_picture, shapes)):
+            raise ValueError(
+                'encoder="cnn" needs a picture or a grid, (height, width) or (height, width, '
+                f"channels) and at least 3 by 3, but the observation has the shapes {shapes}"
+            )
+        fields |= {"encoder": options.encoder, "channels": options.channels}
+    kind = MLP if options.memory == "none" else partial(RNN, memory=options.memory)
+    return kind(outputs, options.hidden, options.activation, options.weight_init, **fields)
 
 
 def _policy_mlp(options: Options, task: Task) -> MLP:
@@ -67,19 +75,24 @@ def _policy_mlp(options: Options, task: Task) -> MLP:
     if gaussian and options.scale_actions:
         units = spaces.center_and_half_width(task.action_space)
         gaussian["action_center"], gaussian["action_scale"] = units
-    return _mlp(options, task, task.action_size, **gaussian)
+    return _mlp(options, task, task.action_size, value_head=options.shared_trunk, **gaussian)
 
 
 def build_policy(options: Options, task: Task, optimizer: Any) -> Learner:
     module = _policy_mlp(options, task) if options.policy is None else options.policy
-    as_model = partial(as_policy, parts=task.parts, masks=task.discrete and options.mask_actions)
+    masks = task.discrete and options.mask_actions
+    as_model = partial(
+        as_policy, observation_shape=task.observation_shape, parts=task.parts, masks=masks
+    )
     policy = _learner("policy", module, as_model, task, optimizer)
     validation.check_policy(task, policy.model, policy.shapes)
     return policy
 
 
 def build_critic(options: Options, task: Task, optimizer: Any) -> Learner:
-    module = _mlp(options, task, 1) if options.critic is None else options.critic
-    critic = _learner("critic", module, modules.as_critic, task, optimizer)
-    validation.check_critic(task, critic.model, critic.shapes)
+    module = _mlp(options, task, 1, output_gain=1.0) if options.critic is None else options.critic
+    as_model = partial(modules.as_critic, observation_shape=task.observation_shape)
+    critic = _learner("critic", module, as_model, task, optimizer)
+    if not validation.has_value(task, critic.model, critic.shapes):
+        raise ValueError("critic must predict a value")
     return critic

@@ -2,20 +2,23 @@
 
 from typing import Any
 
+import jax
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from jaxpg.options import Options
+from jaxpg.options import Options, value_at
 
 
 def _adam(options: Options, learning_rate: Any, steps_per_update: int) -> Any:
-    rate = learning_rate
-    if options.decay_updates:
-        decay = optax.linear_schedule(1.0, 0.05, options.decay_updates * steps_per_update)
+    def rate_at(step: Array) -> Array:
+        rate = value_at(learning_rate, step // steps_per_update)
+        if not options.decay_updates:
+            return rate
+        return rate * optax.linear_schedule(1.0, 0.05, options.decay_updates * steps_per_update)(
+            step
+        )
 
-        def rate(step: Array) -> Array:
-            return learning_rate * decay(step)
-
+    rate = rate_at if options.decay_updates or callable(learning_rate) else learning_rate
     # Far too small to change an update, `eps_root` keeps meta-gradients finite at dead units.
     adam = optax.adam(rate, eps=options.adam_epsilon, eps_root=1e-30)
     if options.max_grad_norm is not None:
@@ -31,3 +34,15 @@ def for_policy_and_critic(options: Options, steps_per_update: int) -> tuple[Any,
     rate, critic_rate = options.learning_rate, options.critic_learning_rate
     critic_rate = rate if critic_rate is None else critic_rate
     return _adam(options, rate, steps_per_update), _adam(options, critic_rate, steps_per_update)
+
+
+def with_schedules_at(opt_state: PyTree, step: Array) -> PyTree:
+    """So that step sizes still follow the count of updates when an update ends early."""
+
+    def is_schedule(part: Any) -> bool:
+        return isinstance(part, optax.ScaleByScheduleState)
+
+    def moved(part: Any) -> Any:
+        return part._replace(count=step) if is_schedule(part) else part
+
+    return jax.tree.map(moved, opt_state, is_leaf=is_schedule)

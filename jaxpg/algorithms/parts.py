@@ -27,12 +27,18 @@ class Parts(Generic[TheseOptions_co]):
     options: TheseOptions_co
     task: Task
     policy: Learner
-    critic: Learner | None
+    critic: Learner | None  # None too if the policy has a value head
+    has_value_head: bool
     sharding: Sharding
     backend: Backend
     choice: Choice
     episodes_span_updates: bool
     unused_options: frozenset[str]
+
+    @property
+    def has_memory(self) -> bool:
+        models = (learner.model for learner in (self.policy, self.critic) if learner)
+        return any(jax.eval_shape(model.initial_memory) is not None for model in models)
 
     @property
     def made_with(self) -> tuple[tuple[str, object], ...]:
@@ -44,7 +50,7 @@ class Parts(Generic[TheseOptions_co]):
 def build_parts(
     options: SomeOptions,
     *,
-    has_critic: bool,
+    needs_values: bool,
     episodes_span_updates: bool,
     on_policy: bool = True,
     steps_per_update: int = 1,
@@ -54,10 +60,14 @@ def build_parts(
     validation.refuse_idle_draws(task)
     options = options.completed(task.discrete)
     sharding = split_batch(options.mesh, options.num_envs)
-    unused = validation.unused_options(options, task, has_critic)
-    options.refuse(unused)
     optimizer, critic_optimizer = optimizers.for_policy_and_critic(options, steps_per_update)
     policy = networks.build_policy(options, task, optimizer)
+    has_value_head = validation.has_value(task, policy.model, policy.shapes)
+    unused = validation.unused_options(options, task, needs_values, has_value_head)
+    options.refuse(unused)
+    if has_value_head and not needs_values:
+        raise ValueError('policy has a value head, which is trained only with baseline="value"')
+    has_critic = needs_values and not has_value_head
     critic = networks.build_critic(options, task, critic_optimizer) if has_critic else None
 
     def example(learner: Learner) -> tuple[Model, PyTree]:
@@ -83,6 +93,7 @@ def build_parts(
         task,
         policy,
         critic,
+        has_value_head,
         sharding,
         backend,
         choice,

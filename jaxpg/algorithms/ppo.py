@@ -1,45 +1,26 @@
 """Proximal policy optimisation: several passes of clipped minibatch steps per rollout."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Int, PyTree
+from jaxtyping import Array, ArrayLike
 
-from jaxpg import objectives, streams
-from jaxpg.algorithms import critics, exploration, learning, normalizers
+from jaxpg import objectives
+from jaxpg.algorithms import exploration, learning, minibatches, normalizers, optimizers
 from jaxpg.algorithms.actor_critic import collect
 from jaxpg.algorithms.algorithm import Algorithm
 from jaxpg.algorithms.keywords import keywords_from
+from jaxpg.algorithms.learning import Progress
 from jaxpg.algorithms.metrics import Metrics, summarize
 from jaxpg.algorithms.parts import Parts, build_parts
-from jaxpg.algorithms.sharding import Sharding
 from jaxpg.algorithms.state import State
 from jaxpg.backends import ModelObjective
-from jaxpg.options import PPOOptions
-from jaxpg.sizes import take
-
-
-def minibatch_indices(
-    options: PPOOptions, sharding: Sharding, key: Array
-) -> Int[Array, "epoch minibatch sample"]:
-    """Every epoch's minibatches, as flat indices into this device's (time, env) batch.
-
-    Each environment's steps are shuffled and dealt out like cards. No sample then has to
-    cross devices, and the minibatches are the same on any number of them.
-    """
-    steps, envs, epochs = options.rollout_steps, sharding.local_envs, options.epochs
-    bits = jax.random.bits(key, (epochs + 1, steps + 1), jnp.uint32)
-    orders, seeds = bits[1:, 1:].argsort(), streams.seeds(bits[0, :2], sharding.first_env(), envs)
-    cuts = jax.vmap(lambda x: jax.random.bits(streams.key(x, 0), (epochs,), jnp.uint32))(seeds)
-
-    def deal(order: Array, cuts: Array) -> Array:
-        times = order[((cuts % steps).astype(jnp.int32)[:, None] + jnp.arange(steps)) % steps]
-        return (times * envs + jnp.arange(envs)[:, None]).reshape(-1, options.minibatches).T
-
-    return jax.vmap(deal, (0, 1))(orders, cuts)
+from jaxpg.collectives import global_sum
+from jaxpg.options import PPOOptions, value_at
 
 
 def _objective_and_diagnostics(
@@ -58,34 +39,57 @@ def update(parts: Parts[PPOOptions], state: State, key: Array) -> tuple[State, M
         return _update(parts, state, key)
 
 
+def _until_target_kl(
+    parts: Parts[PPOOptions], step: Callable[..., Any], state: State, indices: Array, count: int
+) -> tuple[State, Progress, Array]:
+    """A scan of `step` that stops once the KL has passed the target, and the steps that it took."""
+    start, step = (state.replace(actors=None), jnp.array(True)), jax.jit(step, inline=True)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, start[0], indices[0])[1])
+
+    def unless_stopped(carry: tuple[State, Array], index: Array) -> Any:
+        state, goes_on = carry
+        state, progress = lax.cond(goes_on, step, lambda state, _: (state, nothing), state, index)
+        kl = global_sum(progress.extras["approx_kl"], parts.sharding.axis_name) / count
+        return (state, goes_on & (kl <= parts.options.target_kl)), (progress, goes_on)
+
+    (learned, _), (progress, taken) = parts.backend.scan(
+        unless_stopped, start, indices, len(indices)
+    )
+    if parts.options.optimizer is None:
+        learned = optimizers.with_schedules_at(learned, (state.updates + 1) * len(indices))
+    return learned.replace(actors=state.actors), progress, taken.sum()
+
+
 def _update(parts: Parts[PPOOptions], state: State, key: Array) -> tuple[State, Metrics]:
     options, backend, axis_name = parts.options, parts.backend, parts.sharding.axis_name
     rollout_key, shuffle_key = jax.random.split(key)
     policy = normalizers.with_normalized_observations(parts.policy.model, state.observation_stats)
-    state, (played, advantages, targets, totals) = collect(parts, policy, state, rollout_key)
+    state, (played, experience, totals, diagnostics) = collect(parts, policy, state, rollout_key)
 
     log_probs = backend.map_steps(
         lambda x: x[0].log_prob(x[1]), (played.distribution, played.action)
     )
-    columns = played.observation, targets, played.action, advantages, log_probs
-    samples = jax.tree.map(lambda x: lax.collapse(x, 0, 2), columns)
-    bonus = exploration.entropy_coef(options, state.updates)
-    objective = ModelObjective(policy, partial(_objective_and_diagnostics, options.clip, bonus))
+    experience = experience._replace(terms=(*experience.terms, log_probs))
+    indices, minibatch = minibatches.deal(parts, experience, shuffle_key)
+    settings = (
+        value_at(options.clip, state.updates),
+        exploration.entropy_coef(options, state.updates),
+    )
+    objective = ModelObjective(policy, partial(_objective_and_diagnostics, *settings))
     count = options.num_envs * options.rollout_steps // options.minibatches
 
-    def minibatch_step(state: State, index: Array) -> tuple[State, PyTree]:
-        seen, targets, *others = take(samples, index[None])
-        total, diagnostics = backend.summed_gradient(objective, state.params, (seen, *others), None)
-        state, norm = learning.update_policy(parts, state, total, count)
-        state, critic_norm = critics.fit(parts, state, seen, targets, None, count)
-        return state, (norm, critic_norm, diagnostics)
+    def step(state: State, index: Array) -> tuple[State, Progress]:
+        return learning.improve(parts, state, objective, minibatch(index), count)
 
-    minibatches = lax.collapse(minibatch_indices(options, parts.sharding, shuffle_key), 0, 2)
-    state, outputs = backend.scan(minibatch_step, state, minibatches, len(minibatches))
-    norms, critic_norms, diagnostics = outputs
+    taken: Any = len(indices)
+    if options.target_kl is None:
+        state, progress = backend.scan(step, state, indices, taken)
+    else:
+        state, progress, taken = _until_target_kl(parts, step, state, indices, count)
     state = normalizers.add_observations(state, played, axis_name)
-    per_epoch = jax.tree.map(lambda x: x.sum() / options.epochs, diagnostics)
-    return state, summarize(totals, norms.mean(), critic_norms.mean(), axis_name, per_epoch)
+    norm, critic_norm, sums = jax.tree.map(lambda x: x.sum() / taken, progress)
+    diagnostics |= {name: total / count for name, total in global_sum(sums, axis_name).items()}
+    return state, summarize(totals, norm, critic_norm, axis_name, diagnostics)
 
 
 @keywords_from(PPOOptions)
@@ -104,14 +108,10 @@ def ppo(options: PPOOptions) -> Algorithm:
     """
     parts = build_parts(
         options,
-        has_critic=True,
+        needs_values=True,
         episodes_span_updates=True,
         on_policy=False,
         steps_per_update=options.epochs * options.minibatches,
     )
-    if (envs := parts.sharding.local_envs) * options.rollout_steps % options.minibatches:
-        raise ValueError(
-            f"minibatches={options.minibatches} does not divide the batch of {envs} "
-            f"environments per device times rollout_steps={options.rollout_steps}"
-        )
+    minibatches.check_sizes(parts)
     return Algorithm("ppo", parts, update, options.rollout_steps)

@@ -1,5 +1,7 @@
 """REINFORCE: whole episodes, with each log-probability weighted by the return that followed."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -7,9 +9,11 @@ from jaxpg import gradient, returns, rollout
 from jaxpg.algorithms import critics, exploration, learning, normalizers
 from jaxpg.algorithms.algorithm import Algorithm
 from jaxpg.algorithms.keywords import keywords_from
-from jaxpg.algorithms.metrics import Metrics, Totals, summarize
+from jaxpg.algorithms.learning import Experience
+from jaxpg.algorithms.metrics import Metrics, Totals, summarize, value_diagnostics
 from jaxpg.algorithms.parts import Parts, build_parts
 from jaxpg.algorithms.state import State
+from jaxpg.backends import ModelObjective
 from jaxpg.options import ReinforceOptions
 
 
@@ -26,16 +30,16 @@ def update(parts: Parts[ReinforceOptions], state: State, key: Array) -> tuple[St
         first_env=parts.sharding.first_env(),
         backend=backend,
     )
-    seen, mask = played.observation, played.mask
+    mask = played.mask
     state, reward = normalizers.scale_rewards(
         state, played, ~mask, options.gamma, axis_name, backend
     )
     to_go = returns.discounted_sums(reward, options.gamma, backend=backend)  # padding holds zeros
 
-    values, critic_norm = None, jnp.zeros(())
+    values, targets, diagnostics = None, None, {}
     if options.baseline == "value":
-        values = critics.values(parts, state, seen, mask)
-        state, critic_norm = critics.fit(parts, state, seen, to_go, mask, options.num_envs)
+        values, targets = critics.values(parts, state, played), to_go
+        diagnostics = value_diagnostics(values, targets, mask, axis_name)
 
     weights = returns.weights(
         to_go,
@@ -46,17 +50,20 @@ def update(parts: Parts[ReinforceOptions], state: State, key: Array) -> tuple[St
         values=values,
         axis_name=axis_name,
     )
-    bonus = exploration.entropy_coef(options, state.updates)
-    total, entropy = gradient.summed_policy_gradient(
-        policy, state.params, played, weights, entropy_coef=bonus, on_policy=True, backend=backend
+    of_step = partial(
+        gradient.objective_and_entropy, exploration.entropy_coef(options, state.updates)
     )
-    state, norm = learning.update_policy(parts, state, total, options.num_envs)
+    objective = ModelObjective(policy, of_step, played.distribution)
+    experience = Experience(played.observation, (played.action, weights), targets, mask)
+    state, (norm, critic_norm, entropy) = learning.improve(
+        parts, state, objective, experience, options.num_envs
+    )
     state = normalizers.add_observations(state, played, axis_name)
 
     # Floats add up faster, and count an episode's steps exactly.
     steps = mask.sum(0, float).astype(jnp.int32).sum(dtype=jnp.int32)
     totals = Totals(jnp.int32(mask.shape[1]), played.reward.sum(), steps, steps, entropy)
-    return state, summarize(totals, norm, critic_norm, axis_name)
+    return state, summarize(totals, norm, critic_norm, axis_name, diagnostics)
 
 
 @keywords_from(ReinforceOptions)
@@ -72,6 +79,6 @@ def reinforce(options: ReinforceOptions) -> Algorithm:
         >>> print(metrics.episode_return[-1] > 400)
         True
     """
-    has_critic = options.baseline == "value"
-    parts = build_parts(options, has_critic=has_critic, episodes_span_updates=False)
+    needs_values = options.baseline == "value"
+    parts = build_parts(options, needs_values=needs_values, episodes_span_updates=False)
     return Algorithm("reinforce", parts, update, parts.task.horizon(options.horizon))

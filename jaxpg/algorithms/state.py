@@ -36,6 +36,7 @@ class Actors(struct.PyTreeNode):
     episode_return: Float[Array, " env"]
     episode_length: Float[Array, " env"]
     discounted_return: Float[Array, " env"]
+    critic_memory: PyTree = None  # the policy's is in the positions
 
 
 class State(struct.PyTreeNode):

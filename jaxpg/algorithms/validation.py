@@ -13,15 +13,22 @@ from jaxpg.envs.randomized import RandomizedTask
 from jaxpg.envs.task import Task
 from jaxpg.masks import action_mask
 from jaxpg.models import Model
-from jaxpg.options import GAUSSIAN_OPTIONS, MLP_OPTIONS, OPTIMIZER_OPTIONS, Options
+from jaxpg.options import GAUSSIAN_OPTIONS, MLP_OPTIONS, OPTIMIZER_OPTIONS, TRUNK_OPTIONS, Options
+
+_CRITIC_OPTIONS = "critic", "critic_learning_rate"
 
 
-def unused_options(options: Options, task: Task, has_critic: bool) -> dict[str, str]:
+def unused_options(
+    options: Options, task: Task, needs_values: bool, has_value_head: bool
+) -> dict[str, str]:
     """Each with the reason."""
     unused: dict[str, str] = {}
     if task.discrete or options.policy is not None:
         reason = "except on the built-in MLP with continuous actions"
         unused |= dict.fromkeys(GAUSSIAN_OPTIONS, reason)
+    if options.encoder != "cnn":
+        unused["channels"] = 'without encoder="cnn"'
+    has_critic = needs_values and not has_value_head
     if options.policy is not None and (options.critic is not None or not has_critic):
         unused |= dict.fromkeys(MLP_OPTIONS, "on your own network")
     elif options.normalize_observations or not task.encodings.scaling():
@@ -30,8 +37,13 @@ def unused_options(options: Options, task: Task, has_critic: bool) -> dict[str, 
         unused["mask_actions"] = "except on discrete actions, with an action_mask to observe"
     if options.optimizer is not None:
         unused |= dict.fromkeys(OPTIMIZER_OPTIONS, "on your own optimizer: set it there")
-    if not has_critic:
-        unused |= dict.fromkeys(("critic", "critic_learning_rate"), 'without baseline="value"')
+    if has_value_head:
+        unused |= dict.fromkeys(_CRITIC_OPTIONS, "with a shared trunk, whose head is the critic")
+    else:
+        unused["value_coef"] = "without a shared trunk"
+        unused["shared_trunk"] = "on your own policy, unless that returns (output, value)"
+    if not needs_values:
+        unused |= dict.fromkeys(_CRITIC_OPTIONS + TRUNK_OPTIONS, 'without baseline="value"')
     if options.normalize_observations and all(task.encodings.categories):
         unused["normalize_observations"] = "on Discrete observations"
     return unused
@@ -98,12 +110,30 @@ def _check_own(task: Task, choices: Distribution, key: Array) -> None:
         raise ValueError(f"{name}.sample must give an integer for a Discrete action space")
 
 
+def _prediction(task: Task, model: Model, shapes: PyTree, part: str) -> Any:
+    def predict(params: PyTree, observation: PyTree) -> Any:
+        return getattr(model.predict(params, model.initial_memory(), observation), part)
+
+    return jax.eval_shape(predict, shapes, task.observation_shape)
+
+
+def check_memory(name: str, task: Task, model: Model, shapes: PyTree) -> None:
+    both = jax.eval_shape(model.initial_memory), _prediction(task, model, shapes, "memory")
+    first, later = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", x) for x in both)
+    if first != later:
+        raise ValueError(f"{name}'s memory starts as {first}, but after a step it is {later}")
+
+
+def has_value(task: Task, model: Model, shapes: PyTree) -> bool:
+    value = _prediction(task, model, shapes, "value")
+    if value is not None and value.shape != ():
+        raise ValueError(f"a value must have the shape (), not {value.shape}")
+    return value is not None
+
+
 def check_policy(task: Task, model: Model, shapes: PyTree) -> None:
     def check(params: PyTree, observation: PyTree, key: Array) -> None:
-        prediction: Any = model.predict(params, None, observation)
-        choices = prediction.distribution
-        if choices is not None and prediction.value is not None:
-            raise ValueError("policy has a value head, which is not trained: pass a critic")
+        choices: Any = model.predict(params, model.initial_memory(), observation).distribution
         for method in "sample", "log_prob", "entropy", "mode":
             if not hasattr(choices, method):
                 name = type(choices).__name__
@@ -120,9 +150,3 @@ def check_policy(task: Task, model: Model, shapes: PyTree) -> None:
             _check_own(task, choices, key)
 
     jax.eval_shape(check, shapes, task.observation_shape, jax.eval_shape(jax.random.key, 0))
-
-
-def check_critic(task: Task, model: Model, shapes: PyTree) -> None:
-    value = jax.eval_shape(model.predict, shapes, None, task.observation_shape).value
-    if getattr(value, "shape", None) != ():
-        raise ValueError(f"critic must predict a value of shape (), not {value}")

@@ -12,6 +12,10 @@ from jaxpg.streams import Seed
 Mask = Bool[Array, "time env"]
 # From parameters and one sample, to a number and a pytree of numbers that are only summed.
 Objective = Callable[[PyTree, PyTree], tuple[Array, PyTree]]
+# From one environment's memory and one sample, to its next memory and some numbers.
+Step = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
+# A `Step` that takes parameters first. Its numbers are an `Objective`'s.
+SequenceObjective = Callable[[PyTree, PyTree, PyTree], tuple[PyTree, tuple[Array, PyTree]]]
 
 
 class Playable(Protocol):
@@ -75,8 +79,11 @@ class Backend:
     discounted_sums: Callable[..., Array]
     summed_gradient: Callable[..., tuple[PyTree, PyTree]]
     map_steps: Callable[..., Array]
+    map_sequences: Callable[..., tuple[PyTree, PyTree]]
+    sequence_gradient: Callable[..., tuple[PyTree, PyTree]]
     scan: Callable[..., tuple[Any, Any]]
     run_update: Callable[..., Any]
     # How many it holds activations for, at most, which memory estimates need.
     envs_at_once: int = 2**31
     samples_at_once: int = 2**31
+    sequences_at_once: Callable[[int], int] = lambda steps: 2**31

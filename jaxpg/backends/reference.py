@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PyTree
 
-from jaxpg.backends.interface import Backend, Mask, Objective, Playable
+from jaxpg.backends.interface import Backend, Mask, Objective, Playable, SequenceObjective, Step
 from jaxpg.streams import Seeds
 
 
@@ -83,6 +83,11 @@ def _without_padding(samples: PyTree, mask: Mask) -> PyTree:
     return jax.tree.map(lambda x: lax.collapse(jnp.asarray(x), 0, 2)[index], samples)
 
 
+def zero_if_empty(sums: PyTree, mask: Mask | None) -> PyTree:
+    """For a batch that has no real step to replace its padding."""
+    return sums if mask is None else jax.tree.map(lambda x: jnp.where(mask.any(), x, 0), sums)
+
+
 def summed_gradient(
     objective: Objective, params: PyTree, samples: PyTree, mask: Mask | None
 ) -> tuple[PyTree, PyTree]:
@@ -94,8 +99,7 @@ def summed_gradient(
         results = jax.vmap(jax.vmap(partial(objective, params)))(_without_padding(samples, mask))
         return jax.tree.map(lambda x: jnp.where(mask, x, 0).sum(), results)
 
-    gradient, extras = jax.grad(sums, has_aux=True)(params)
-    return jax.tree.map(lambda x: jnp.where(mask.any(), x, 0), gradient), extras
+    return zero_if_empty(jax.grad(sums, has_aux=True)(params), mask)
 
 
 def map_steps(
@@ -111,6 +115,44 @@ def map_steps(
     return jnp.where(mask, map_steps(function, _without_padding(samples, mask)), 0.0)
 
 
+def real_step(samples: PyTree, mask: Mask) -> PyTree:
+    return jax.tree.map(lambda x: lax.collapse(jnp.asarray(x), 0, 2)[mask.argmax()], samples)
+
+
+def step_if_inside(
+    step: Step, stand_in: PyTree, memory: PyTree, sample: tuple[PyTree, Array]
+) -> Any:
+    """The sample comes with its entry of the mask. Padding keeps the memory, and gives zeros."""
+    given, pick = sample[0], partial(jnp.where, sample[1])
+    later, outputs = step(memory, jax.tree.map(pick, given, stand_in))
+    return jax.tree.map(pick, later, memory), jax.tree.map(lambda x: pick(x, 0), outputs)
+
+
+def skipping_padding(step: Step, samples: PyTree, mask: Mask) -> Step:
+    return partial(step_if_inside, step, real_step(samples, mask))
+
+
+def map_sequences(
+    step: Step, memory: PyTree, samples: PyTree, mask: Mask | None
+) -> tuple[PyTree, PyTree]:
+    """Each environment's memory after its steps inside `mask`, and their outputs."""
+    if mask is not None:
+        step, samples = skipping_padding(step, samples, mask), (samples, mask)
+    return lax.scan(jax.vmap(step), memory, samples)
+
+
+def sequence_gradient(
+    objective: SequenceObjective, params: PyTree, memory: PyTree, samples: PyTree, mask: Mask | None
+) -> tuple[PyTree, PyTree]:
+    """Like `summed_gradient`, back through time as far as `memory`."""
+
+    def sums(params: PyTree) -> tuple[Array, PyTree]:
+        _, results = map_sequences(partial(objective, params), memory, samples, mask)
+        return jax.tree.map(jnp.sum, results)
+
+    return zero_if_empty(jax.grad(sums, has_aux=True)(params), mask)
+
+
 def scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any, length: int) -> tuple[Any, Any]:
     """`lax.scan`, for a loop of small steps."""
     return lax.scan(step, state, inputs, length)
@@ -122,5 +164,14 @@ def run_update(update: Callable[[], Any], num_envs: int) -> Any:
 
 
 BACKEND = Backend(
-    episodes, episode_sums, segment, discounted_sums, summed_gradient, map_steps, scan, run_update
+    episodes,
+    episode_sums,
+    segment,
+    discounted_sums,
+    summed_gradient,
+    map_steps,
+    map_sequences,
+    sequence_gradient,
+    scan,
+    run_update,
 )

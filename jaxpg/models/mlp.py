@@ -1,5 +1,6 @@
 """The built-in network."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -9,7 +10,8 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxpg import checks
 from jaxpg.distributions import Gaussian
-from jaxpg.options import ACTIVATIONS, WEIGHT_INITS
+from jaxpg.models import convolutions
+from jaxpg.options import ACTIVATIONS, ENCODERS, WEIGHT_INITS
 
 
 def _uniform(bound: float) -> nn.initializers.Initializer:
@@ -27,8 +29,8 @@ class MLP(nn.Module):
     Args:
         outputs: How many numbers it returns: logits, a value, or the mean of a `Gaussian`.
         hidden: The widths of its hidden layers.
-        activation: "relu" or "tanh".
-        weight_init: "lecun", with a last layer near zero, or PyTorch's "uniform".
+        activation: The name of one of Flax's, such as "relu", "tanh" or "gelu".
+        weight_init: "lecun", with a last layer near zero, PyTorch's "uniform", or "orthogonal".
         initial_std: If given, it returns a `Gaussian` whose deviation starts here, is learned,
             and is the same in every state.
         categories: Per leaf of the observation, the size of its one-hot encoding, or 0 for none.
@@ -37,6 +39,10 @@ class MLP(nn.Module):
             becomes 1 plus its logarithm.
         action_center: The Gaussian's mean is counted from here: one number, or one per output.
         action_scale: Its mean and deviation are in these units.
+        encoder: "cnn" puts convolutions in front of each leaf that is a picture or a grid.
+        channels: Of the first convolution. Later ones have twice as many.
+        value_head: It returns a pair: its output, and a value.
+        output_gain: Of the last layer, if it is orthogonal. Hidden layers have the root of 2.
 
     Example:
         >>> policy = jaxpg.MLP(outputs=2, hidden=(32,))
@@ -55,40 +61,72 @@ class MLP(nn.Module):
     log_bases: tuple[Any, ...] = ()
     action_center: Any = 0.0
     action_scale: Any = 1.0
+    encoder: str = "mlp"
+    channels: int = 16
+    value_head: bool = False
+    output_gain: float = 0.01  # a small last layer starts a policy near uniform, so it explores
 
     @nn.nowrap
     def features(self, observation: PyTree) -> Float[Array, " feature"]:
         def encoded(leaf: Any, size: int, is_pixels: bool, bases: Any) -> Array:
             x = (jax.nn.one_hot(leaf, size) if size else jnp.asarray(leaf)).ravel()
             if is_pixels:
-                return x / 255
-            return x if bases is None else _compressed(x, jnp.asarray(bases))
+                x /= 255
+            elif bases is not None:
+                x = _compressed(x, jnp.asarray(bases))
+            if is_cnn and convolutions.is_picture(shape := jnp.shape(leaf)):
+                return self._convolved(x.reshape(*shape[:2], -1)).ravel()
+            return x
 
+        is_cnn = checks.choice("encoder", self.encoder, ENCODERS) == "cnn"
         leaves = jax.tree.leaves(observation)
         kinds = (x or [None] * len(leaves) for x in (self.categories, self.pixels, self.log_bases))
         parts = [encoded(*leaf) for leaf in zip(leaves, *kinds, strict=True)]
         return jnp.concatenate(parts, dtype=jnp.result_type(*parts, jnp.float32))
 
     @nn.nowrap
-    def _dense(self, inputs: Array, width: int, kernel_init: nn.initializers.Initializer) -> Array:
-        if checks.choice("weight_init", self.weight_init, WEIGHT_INITS) == "uniform":
-            uniform = _uniform(len(inputs) ** -0.5)
-            return nn.Dense(width, kernel_init=uniform, bias_init=uniform)(inputs)
-        return nn.Dense(width, kernel_init=kernel_init)(inputs)
+    def _initializers(self, inputs: int, last_gain: float | None = None) -> dict[str, Any]:
+        """For a layer with so many inputs to each unit. Only a last layer has a `last_gain`."""
+        kind = checks.choice("weight_init", self.weight_init, WEIGHT_INITS)
+        if kind == "uniform":
+            return dict.fromkeys(("kernel_init", "bias_init"), _uniform(inputs**-0.5))
+        if kind == "orthogonal":
+            gain = math.sqrt(2) if last_gain is None else last_gain
+            return {"kernel_init": nn.initializers.orthogonal(gain)}
+        return {} if last_gain is None else {"kernel_init": nn.initializers.normal(0.01)}
+
+    @nn.nowrap
+    def _activate(self, x: Array) -> Array:
+        return getattr(nn, checks.choice("activation", self.activation, ACTIVATIONS))(x)
+
+    @nn.nowrap
+    def _convolved(self, x: Float[Array, "height width channel"]) -> Array:
+        for layer in convolutions.layers(x.shape[:2], self.channels):
+            inputs = math.prod(layer["kernel_size"]) * x.shape[-1]
+            x = self._activate(nn.Conv(**layer, **self._initializers(inputs))(x))
+        return x
+
+    @nn.nowrap
+    def _trunk(self, observation: PyTree, widths: tuple[int, ...]) -> Array:
+        x = self.features(observation)
+        for width in widths:
+            x = self._activate(nn.Dense(width, **self._initializers(len(x)))(x))
+        return x
+
+    @nn.nowrap
+    def _heads(self, x: Array) -> Any:
+        output: Any = nn.Dense(self.outputs, **self._initializers(len(x), self.output_gain))(x)
+        if self.initial_std is not None:
+            start = jnp.log(self.initial_std)
+            log_std = self.param("log_std", lambda _: jnp.full(self.outputs, start, jnp.float32))
+            output = self.in_action_units(output, log_std)
+        if not self.value_head:
+            return output
+        return output, nn.Dense(1, name="value", **self._initializers(len(x), 1.0))(x)
 
     @nn.compact
-    def __call__(self, observation: PyTree) -> Array | Gaussian:
-        x = self.features(observation)
-        activation = getattr(nn, checks.choice("activation", self.activation, ACTIVATIONS))
-        for width in self.hidden:
-            x = activation(self._dense(x, width, nn.initializers.lecun_normal()))
-        # A small last layer starts the policy near uniform, so that it explores.
-        x = self._dense(x, self.outputs, nn.initializers.normal(0.01))
-        if self.initial_std is None:
-            return x
-        start = jnp.log(self.initial_std)
-        log_std = self.param("log_std", lambda _: jnp.full(x.shape, start, jnp.float32))
-        return self.in_action_units(x, log_std)
+    def __call__(self, observation: PyTree) -> Any:
+        return self._heads(self._trunk(observation, self.hidden))
 
     @nn.nowrap
     def in_action_units(self, mean: Array, log_std: Array) -> Gaussian:

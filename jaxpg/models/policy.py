@@ -53,8 +53,9 @@ class Policy:
         return MultiCategorical((logits,) if is_one_part else tuple(logits))
 
 
-def as_policy(policy: Any, parts: tuple[int, ...] = (), masks: bool = True) -> Model:
+def as_policy(policy: Any, observation_shape: PyTree, parts: tuple[int, ...], masks: bool) -> Model:
     """From a Flax module or a `Model`. One that has been through here is left as it is."""
     if isinstance(policy, Policy):
         return policy
-    return Policy(policy if is_model(policy) else NetworkPolicy(policy), parts, masks)
+    model = policy if is_model(policy) else NetworkPolicy(policy, observation_shape, parts)
+    return Policy(model, parts, masks)

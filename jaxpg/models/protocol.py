@@ -63,11 +63,3 @@ class Preprocessed:
 
     def predict(self, params: PyTree, memory: PyTree, observation: PyTree) -> Prediction:
         return self.model.predict(params, memory, self.preprocess(observation))
-
-
-def refuse_memory(name: str, model: Model) -> None:
-    if model.initial_memory() is not None:
-        raise ValueError(
-            f"{name} has memory, which rollouts carry but gradients do not follow back through "
-            "time: it must be a function of one observation"
-        )

@@ -13,6 +13,7 @@ import numpy as np
 EARLIER_BEHAVIOUR: dict[str, Any] = {
     "adam_epsilon": 1e-8,
     "mask_actions": False,
+    "min_std": 0.0,
     "scale_actions": False,
     "scale_observations": False,
 }

@@ -94,6 +94,9 @@ class Record:
         options = {name: getattr(given, name) for name in given.declarations()}
         options["hidden"] = list(given.hidden)
         own = [x for x in ("policy", "critic", "optimizer") if getattr(given, x) is not None]
+        for name in [name for name, value in options.items() if callable(value)]:
+            own.append(name)
+            options[name] = float(options[name](0))  # only a reminder of the schedule
         if env_params is None:
             own.append("env_params")
         if callable(given.randomize):

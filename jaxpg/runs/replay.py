@@ -14,7 +14,7 @@ from jaxpg import rollout, streams
 from jaxpg.algorithms.algorithm import Algorithm
 from jaxpg.algorithms.state import State
 from jaxpg.backends import reference
-from jaxpg.models.policy import as_policy
+from jaxpg.models import Prediction
 
 
 class Moment(NamedTuple):
@@ -26,7 +26,11 @@ class Moment(NamedTuple):
 def episodes(
     algo: Algorithm, state: State, key: Array, count: int, most_steps: int, greedy: bool
 ) -> list[list[Moment]]:
-    policy = as_policy(SimpleNamespace(apply=algo.distribution), masks=False)  # it has masked
+    def predict(state: State, memory: PyTree, observation: PyTree) -> Prediction:
+        choices, memory = algo.distribution(state, observation, memory=memory)
+        return Prediction(memory, choices)
+
+    policy: Any = SimpleNamespace(initial_memory=algo.initial_memory, predict=predict)
     player = partial(rollout.Player, algo.task, policy, greedy=greedy)
 
     @jax.jit

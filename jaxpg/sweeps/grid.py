@@ -118,6 +118,8 @@ class Grid:
         return name
 
     def _checked(self, name: str, value: Any) -> Any:
+        if callable(value):
+            raise TypeError(f"the grid's values of {name} must be plain data, not functions")
         if not name.startswith(ENV_PREFIX):
             return getattr(ALGORITHMS[self.preset.algo](None, **{name: value}), name)
         if self._is_traceable(name):

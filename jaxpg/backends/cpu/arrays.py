@@ -36,6 +36,11 @@ def dtype_in_code(dtype: Any) -> np.dtype:
     raise UnsupportedError(f"values of type {dtype}")
 
 
+def word_for(dtype: np.dtype, varies: bool) -> np.dtype:
+    """In memory. A flag in each lane takes a whole word, which a gather can fetch."""
+    return (INT if varies else BYTE) if dtype == BOOL else dtype
+
+
 def flat_index(place: Place, shape: Shape) -> Index:
     flat = 0
     for index, size in zip(place, shape, strict=True):
@@ -87,6 +92,7 @@ class Array:
         self.cost: int = cost + sum(x.cost for x in sources)
         self.chain: int = 1 + max((x.chain for x in sources), default=0)
         self.factors: tuple[Array, Array] | None = None  # if it is their outer product
+        self.is_dense = False  # it is known not to be mostly zeros
         self.is_spare = False  # its one reader may write over it
         self._kept = False
         self._stored: Stored | None = None
@@ -170,9 +176,7 @@ class Stored(Array):
         varies = varies and code.lanes > 1
         self.scope, self.varies, self.lanes = code.scope, varies, code.lanes if varies else 1
         if memory is None:  # with one more entry, for writes that must go nowhere
-            # A flag in each lane takes a whole word, which a gather can fetch.
-            word = (INT if varies else BYTE) if self.dtype == BOOL else self.dtype
-            memory = code.allocate(word, (self.size + 1) * self.lanes)
+            memory = code.allocate(word_for(self.dtype, varies), (self.size + 1) * self.lanes)
         self.memory = memory
 
     def _address(self, flat: Index) -> Pointer:

@@ -123,7 +123,7 @@ class Code:
     def __init__(self, machine: Machine, lanes: int = 1) -> None:
         self.machine, self.lanes = machine, lanes
         self.scope = self.top = Scope()
-        self.scratch_bytes = self._vector_bytes = 0
+        self.scratch_bytes = self._working_bytes = self._vector_bytes = 0
         self.work = 0  # about how many instructions one call runs
         self.declarations: dict[str, str] = {}
         self._names, self._stack = itertools.count(), list[str]()
@@ -181,10 +181,12 @@ class Code:
         self._stack.append(f"{(name := self._name())} = alloca {type_}")
         return Pointer(self, name)
 
-    def allocate(self, dtype: np.dtype, count: int) -> Pointer:
-        start = self.scratch_bytes
-        self.scratch_bytes += -(-count * dtype.itemsize // CACHE_LINE) * CACHE_LINE
-        if self.scratch_bytes > _MOST_SCRATCH_BYTES:
+    def allocate(self, dtype: np.dtype, count: int, *, is_tape: bool = False) -> Pointer:
+        """A tape is used a row at a time, so the limit on its size is its owner's to set."""
+        start, size = self.scratch_bytes, -(-count * dtype.itemsize // CACHE_LINE) * CACHE_LINE
+        self.scratch_bytes += size
+        self._working_bytes += 0 if is_tape else size
+        if self._working_bytes > _MOST_SCRATCH_BYTES:
             raise UnsupportedError("arrays too large for a kernel")
         with self.inside(self.top):
             return Pointer(self, "%scratch").at(start).to(dtype)

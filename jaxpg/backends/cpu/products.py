@@ -110,11 +110,11 @@ def dot(
         if is_layer and result.lanes < side <= result.size and a.dtype == FLOAT:
             _layer_for_few_lanes(a.stored(), b.stored(), result)
         else:
-            _in_blocks(a, b, result, inner, factors, is_layer)
+            in_blocks(a, b, result, inner, factors, is_layer)
     return result
 
 
-def _in_blocks(
+def in_blocks(
     a: Array, b: Array, result: Stored, inner: tuple[int, ...], factors: Factors, is_layer: bool
 ) -> None:
     code, shape = result.code, result.shape

@@ -35,13 +35,15 @@ def one_sample(samples: PyTree, mask: Mask | None) -> tuple[PyTree, tuple[int, .
     return without_axes(samples, *batch), batch
 
 
+def shards_for(count: int) -> int:
+    """More keep more cores busy, but each has sums to clear and to add."""
+    return min(2 ** int(math.log2(max(count / 32, 1)) / 2), _MOST_SHARDS)
+
+
 def _lanes_and_shards(machine: Machine, count: int) -> tuple[int, int]:
     widths = [machine.register_lanes * n for n in (1, 2, 4) if n <= machine.widest_tile]
     # Each tile costs about as much as three more samples would.
-    lanes = min(widths, key=lambda width: -(-count // width) * (width + 3))
-    # More shards keep more cores busy, but each has sums to clear and to add.
-    shards = 2 ** int(math.log2(max(count / 32, 1)) / 2)
-    return lanes, min(shards, _MOST_SHARDS)
+    return min(widths, key=lambda width: -(-count // width) * (width + 3)), shards_for(count)
 
 
 def mapped(

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from jaxpg.backends import reference
-from jaxpg.backends.cpu import compiler, gradient, rollout, samples, serial
+from jaxpg.backends.cpu import compiler, gradient, rollout, samples, sequences, serial
 from jaxpg.backends.cpu.machine import Machine
 from jaxpg.backends.cpu.steps import Loop, stepped
 from jaxpg.backends.interface import Backend, Mask, Workload
 from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.backends.xla import batching
 from jaxpg.models import Model
+from jaxpg.sizes import repeated
 
 _ENVS_AT_ONCE = 2048  # over the members of a population: enough for many cores, and bounded memory
 
@@ -60,6 +61,8 @@ _STAGES: dict[str, Callable[..., Any]] = {
     "discounted_sums": _discounted_sums,
     "summed_gradient": gradient.summed_gradient,
     "map_steps": _map_steps,
+    "map_sequences": sequences.map_sequences,
+    "sequence_gradient": sequences.sequence_gradient,
     "scan": serial.scan,
 }
 
@@ -90,10 +93,19 @@ def unsupported_reasons(machine: Machine, workload: Workload) -> dict[str, str |
         except UnsupportedError as error:
             reasons[name] = f"it has {error}"
 
-    def outputs(model: Model, params: PyTree, observation: PyTree) -> tuple[Array, None]:
-        leaves = jax.tree.leaves(model.predict(params, None, observation))
+    def outputs(model: Model, params: PyTree, memory: PyTree, observation: PyTree) -> Any:
+        memory, *others = model.predict(params, memory, observation)
+        leaves = jax.tree.leaves(others)
         floats = [x for x in leaves if jnp.issubdtype(jax.typeof(x).dtype, jnp.floating)]
-        return sum(map(jnp.sum, floats), jnp.zeros(())), None
+        return memory, (sum(map(jnp.sum, floats), jnp.zeros(())), None)
+
+    def of_network(machine: Machine, model: Model, params: PyTree, seen: PyTree) -> None:
+        step = partial(outputs, model)
+        if (memory := model.initial_memory()) is None:
+            gradient.summed_gradient(machine, lambda p, x: step(p, None, x)[1], params, seen, None)
+        else:
+            memory = repeated(memory, workload.num_envs)
+            sequences.sequence_gradient(machine, step, params, memory, seen, None)
 
     def try_them(params: PyTree, seeds: Array) -> None:
         player = workload.make_player(params)
@@ -104,8 +116,7 @@ def unsupported_reasons(machine: Machine, workload: Workload) -> dict[str, str |
             attempt("the rollout", rollout.segment, player, positions, seeds)
         seen = jax.tree.map(lambda x: x[None], positions.observation)
         for name, (model, params) in workload.make_networks().items():
-            batch = partial(outputs, model), params, seen, None
-            attempt(f"the {name}'s gradient", gradient.summed_gradient, *batch)
+            attempt(f"the {name}'s gradient", of_network, model, params, seen)
 
     with compiler.dry_run():
         seeds = jax.ShapeDtypeStruct((workload.num_envs, 2), jnp.uint32)

@@ -31,7 +31,7 @@ class Loop(NamedTuple):
     finish: Callable[[PyTree], PyTree]
 
 
-def _lanes(machine: Machine, count: int) -> int:
+def lanes_for(machine: Machine, count: int) -> int:
     """Two registers hide each other's latency, but a small batch is better split in two."""
     register = machine.register_lanes
     if count > 2 * register:
@@ -43,6 +43,11 @@ def _far_from_the_last(shard: Index, tiles: int) -> Index:
     """Neighbouring tiles write to the same cache lines, so they must not run at the same time."""
     stride = next(n for n in itertools.count(tiles * 3 // 8) if math.gcd(n, tiles) == 1)
     return shard * stride % tiles
+
+
+def at_time(pointers: PyTree, likes: PyTree, time: Index, count: int) -> PyTree:
+    """Where a row starts, in arrays of `count` samples like these at each time."""
+    return jax.tree.map(lambda x, like: x.at(time, count * like.size), pointers, likes)
 
 
 def stepped(
@@ -70,14 +75,13 @@ def stepped(
     record, closed_over = advance.result[1], [for_begin, for_advance, for_end]
     operands = closed_over, first, inputs
     results = with_axes(end.result, count), with_axes(record, steps or 0, count)
-    tiles = -(-count // (lanes := _lanes(machine, count)))
+    tiles = -(-count // (lanes := lanes_for(machine, count)))
     kernel = Kernel(machine, lanes, lax.stop_gradient(operands) if constant else operands, results)
     code, (shared, firsts, series) = kernel.work, kernel.operands()
     shared, (lasts, records) = kernel.in_memory(shared, closed_over), kernel.results(code)
 
     def at_step(pointers: PyTree, likes: PyTree, number: Index) -> PyTree:
-        time = steps - 1 - number if steps and reverse else number
-        return jax.tree.map(lambda x, like: x.at(time, count * like.size), pointers, likes)
+        return at_time(pointers, likes, steps - 1 - number if steps and reverse else number, count)
 
     tile = Tile.of_range(code, _far_from_the_last(kernel.shard, tiles) * lanes, count)
     taken = code.variable(0)

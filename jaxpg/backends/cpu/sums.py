@@ -20,7 +20,8 @@ class _ByLane:
     """Each entry has a register's worth of sums, which are only added up at the end."""
 
     def __init__(self, x: Array) -> None:
-        if x.size > (_MOST_IN_A_TABLE if len(x.shape) > 1 and not x.factors else _MOST_IN_A_LAYER):
+        is_layer = len(x.shape) < 2 or x.factors or x.is_dense
+        if x.size > (_MOST_IN_A_LAYER if is_layer else _MOST_IN_A_TABLE):
             raise UnsupportedError(f"a gradient of shape {x.shape} for every sample")
         self._x, self._side = x, x.code.machine.register_lanes
         self._sums = _zeros(x, x.size * self._side)

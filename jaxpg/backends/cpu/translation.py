@@ -12,6 +12,7 @@ import numpy as np
 from jaxpg.backends.cpu import (
     arrays,
     control,
+    convolutions,
     elementwise,
     indexing,
     layouts,
@@ -30,7 +31,7 @@ _MOST_WRITTEN_IN = 64  # entries of a constant that become part of the code
 _MOST_ENTRIES = 2**24
 
 _RULES = indexing.RULES | layouts.RULES | randomness.RULES | reductions.RULES | triangles.RULES
-_RULES["dot_general"] = products.dot
+_RULES |= {"conv_general_dilated": convolutions.convolve, "dot_general": products.dot}
 
 
 def argument_slots(program: Program) -> list[Slot]:

@@ -146,6 +146,8 @@ def summed_gradient(
     fallback: Backend, objective: Objective, params: PyTree, samples: PyTree, mask: Mask | None
 ) -> tuple[PyTree, PyTree]:
     plain = partial(fallback.summed_gradient, objective, params, samples, mask)
-    if mask is None or not has_closed_form(objective, params):
+    if not has_closed_form(objective, params):
         return plain()
+    if mask is None:
+        mask = jnp.ones(jax.tree.leaves(samples)[0].shape[:2], bool)
     return program.with_derivatives_of(plain, _in_closed_form(objective, params, samples, mask))

@@ -114,6 +114,8 @@ def unsupported_reason(model: Model, params: PyTree) -> str | None:
         return "the policy is not the built-in MLP"
     if len(mlp.hidden) != 1 or mlp.activation != "relu":
         return "the policy does not have exactly one hidden layer of ReLU units"
+    if mlp.value_head or "Conv_0" in params["params"]:
+        return "the policy has a value head or convolutions"
     inputs = params["params"]["Dense_0"]["kernel"].shape[0]
     outputs = mlp.outputs - (mlp.initial_std is None)
     if not 0 < outputs * (inputs + 1) <= _MOST_MOMENTS:

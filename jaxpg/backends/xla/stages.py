@@ -10,7 +10,7 @@ from jaxtyping import Array, PyTree
 
 from jaxpg.backends import reference
 from jaxpg.backends.interface import Backend, Mask
-from jaxpg.backends.xla import batching, gradient, packing, rewritings, rollout, tiles
+from jaxpg.backends.xla import batching, gradient, packing, rewritings, rollout, sequences, tiles
 from jaxpg.backends.xla.tuning import Tuning
 from jaxpg.sizes import size_in_bytes
 
@@ -62,8 +62,11 @@ def backend(tuning: Tuning) -> Backend:
         discounted_sums=partial(discounted_sums, tuning),
         summed_gradient=partial(gradient.summed_gradient, tuning),
         map_steps=partial(map_steps, tuning),
+        map_sequences=partial(sequences.map_sequences, tuning),
+        sequence_gradient=partial(sequences.sequence_gradient, tuning),
         scan=reference.scan if tuning.on_cpu else packing.scan,
         run_update=partial(run_update, tuning),
         envs_at_once=tuning.lanes,
         samples_at_once=tuning.tile,
+        sequences_at_once=tuning.sequences_at_once,
     )

@@ -12,6 +12,10 @@ class Tuning(NamedTuple):
     unroll: int  # environment steps per loop iteration
     restart_share: int  # costly resets are computed for one in so many environments at a time
 
+    def sequences_at_once(self, steps: int) -> int:
+        """That are differentiated together. Too few would make each step's products slow."""
+        return max(self.tile // steps, 64)
+
 
 # A CPU wants blocks that stay in cache. An accelerator wants few, large launches.
 CPU = Tuning(
