@@ -10,7 +10,7 @@ from gymnax.environments import spaces
 from probes import Probe, Table, Tabular, assert_close, bandit, corridor, flat, table
 
 import jaxpg
-from jaxpg.algorithms.ppo import minibatch_indices
+from jaxpg.algorithms.minibatches import step_indices
 from jaxpg.algorithms.sharding import split_batch
 from jaxpg.options import PPOOptions
 
@@ -117,7 +117,7 @@ def test_ppos_diagnostics_equal_those_worked_out_from_its_policies():
 
 def test_each_epoch_deals_out_every_sample_once():
     options = PPOOptions("CartPole-v1", num_envs=6, rollout_steps=10, minibatches=4)
-    first, second = minibatch_indices(options, split_batch(None, 6), KEY)[:2]
+    first, second = step_indices(options, split_batch(None, 6), KEY)[:2]
     assert sorted(first.ravel().tolist()) == list(range(60))
     assert set(first[0].tolist()) != set(second[0].tolist())
 

@@ -240,3 +240,21 @@ def test_what_it_does_not_know_or_cannot_hold_is_refused(function, reason):
 def test_its_elementwise_operations_are_those_of_the_table():
     listed = {name for name, entry in OPERATIONS.items() if entry.kind is Kind.ELEMENTWISE}
     assert listed ^ elementwise.FUNCTIONS.keys() == {"erf"}
+
+
+def test_convolutions_and_their_derivatives():
+    rng = np.random.default_rng(0)
+    cases = [
+        ((1, 2, 7, 6), (3, 2, 3, 2), (2, 1), ((1, 0), (-1, 2)), (1, 2), (2, 1)),
+        ((2, 1, 9), (4, 1, 4), (3,), ((0, 0),), (1,), (1,)),
+    ]
+    inputs = [[rng.normal(size=(5, *shape)).astype("f4") for shape in case[:2]] for case in cases]
+
+    def all_of_them(inputs):
+        def of(case, *operands):
+            result, back = jax.vjp(lambda *xs: lax.conv_general_dilated(*xs, *case[2:]), *operands)
+            return result, back(result)
+
+        return [of(case, *operands) for case, operands in zip(cases, inputs, strict=True)]
+
+    assert_close(natively(all_of_them, inputs), jax.jit(jax.vmap(all_of_them))(inputs))

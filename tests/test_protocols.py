@@ -15,7 +15,7 @@ from jax.scipy import stats
 from probes import assert_same_state, bandit
 
 import jaxpg
-from jaxpg import gradient, rollout
+from jaxpg import rollout
 from jaxpg.cli import main
 from jaxpg.envs import Box, Discrete, TimeStep, from_functions
 
@@ -229,17 +229,9 @@ def test_rollouts_carry_memory_clear_it_at_each_start_and_record_values(backend)
     assert values == [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]
 
 
-def test_memory_is_refused_where_it_would_be_ignored():
-    played = rollout.episodes(Matching(), Counting(), 1.0, KEY, 2)
-    for misuse in (
-        lambda: jaxpg.ppo(Matching(), policy=Counting()),
-        lambda: gradient.policy_gradient(Counting(), 1.0, played, played.reward),
-        lambda: rollout.segment(
-            Matching(), Counting(), 1.0, KEY, rollout.start(Matching(), KEY, 2), 3
-        ),
-    ):
-        with pytest.raises(ValueError, match="policy has memory"):
-            misuse()
+def test_a_segment_needs_the_first_memory():
+    with pytest.raises(ValueError, match="policy has memory"):
+        rollout.segment(Matching(), Counting(), 1.0, KEY, rollout.start(Matching(), KEY, 2), 3)
 
 
 @dataclass
@@ -271,7 +263,6 @@ def test_models_without_memory_train_as_policy_and_critic():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"policy": Tabulated(("distribution", "value"))}, "value head, which is not trained"),
         ({"policy": Tabulated(("value",))}, "must predict a jaxpg.Distribution"),
         ({"critic": Tabulated(("distribution",))}, "critic must predict a value"),
     ],

@@ -25,7 +25,7 @@ class Chunk(NamedTuple):
     """Some consecutive updates."""
 
     state: State  # after the last
-    metrics: Columns  # one entry per update, named as in metrics.csv, and any diagnostics
+    metrics: Columns  # one entry per update, named as in metrics.csv
     seconds: float  # that they took
 
     @property
@@ -48,12 +48,14 @@ class Stepper:
     """
 
     def __init__(self, algo: Algorithm, example: State) -> None:
+        shapes = jax.eval_shape(algo.step, example)[1]
+        self.diagnostics = tuple(shapes.diagnostics)
+
         def advance(state: State, count: jax.Array) -> tuple[State, Metrics]:
             def step(index: jax.Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
                 state, metrics = algo.step(carry[0])
                 return state, jax.tree.map(lambda all, x: all.at[index].set(x), carry[1], metrics)
 
-            shapes = jax.eval_shape(algo.step, state)[1]
             empty = jax.tree.map(lambda x: jnp.zeros(_MOST_UPDATES, x.dtype), shapes)
             return lax.fori_loop(0, count, step, (state, empty))
 

@@ -7,7 +7,7 @@ by name, and what is not understood is kept.
 import csv
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 Columns = Mapping[str, np.ndarray]
 
-# `env_steps` and `seconds` are running totals.
+DIAGNOSTICS = "value_loss", "explained_variance", "approx_kl", "clip_fraction"  # not in every run
+# `env_steps` and `seconds` are running totals. The last is one digit, so it cannot be torn.
 FORMATS = {
     "update": "%d",
     "env_steps": "%d",
@@ -30,9 +31,10 @@ FORMATS = {
     "episodes": "%d",
     "entropy": "%.9g",
     "grad_norm": "%.9g",
+    **dict.fromkeys(DIAGNOSTICS, "%.9g"),
     "skipped": "%d",
 }
-_HEADER = ",".join(FORMATS)
+_HEADER = ",".join(name for name in FORMATS if name not in DIAGNOSTICS)
 _SEPARATORS = ",;\t"
 _ENCODING = "utf-8"
 _ERRORS = "surrogateescape"  # notes in another encoding pass through unchanged
@@ -49,7 +51,7 @@ def _with_decimal_points(column: "Series") -> "Series":
     return column.str.replace(",", ".")
 
 
-def _cells(path: Path) -> "DataFrame":
+def _cells(path: Path, diagnostics: Collection[str] = ()) -> "DataFrame":
     """Every whole row as text, by line number: jaxpg's columns, in order, and then any others."""
     import pandas as pd
 
@@ -85,12 +87,13 @@ def _cells(path: Path) -> "DataFrame":
     if separator != "," and known.map(lambda cell: "," in cell).any(axis=None):
         known = known.apply(_with_decimal_points)
     others = table.drop(columns=list(ours.values())).rename(columns=dict(enumerate(titles)))
-    return pd.concat([known.reindex(columns=list(FORMATS), fill_value=""), others], axis=1)
+    wanted = [x for x in FORMATS if x not in DIAGNOSTICS or x in ours or x in diagnostics]
+    return pd.concat([known.reindex(columns=wanted, fill_value=""), others], axis=1)
 
 
 def _numbers(path: Path, cells: "DataFrame", name: str) -> np.ndarray:
     """One of jaxpg's columns. An empty cell is NaN, except that every row needs its update."""
-    column = cells.iloc[:, list(FORMATS).index(name)]
+    column = cells.iloc[:, list(cells).index(name)]
 
     def parse(line: int, cell: str) -> float:
         try:
@@ -104,12 +107,12 @@ def _numbers(path: Path, cells: "DataFrame", name: str) -> np.ndarray:
     return np.fromiter(map(parse, column.index.tolist(), column.tolist()), float, len(column))
 
 
-def rewind(path: Path, updates: int) -> float:
-    """Drop the rows after this update, and leave the file ready for `append`.
+def rewind(path: Path, updates: int, diagnostics: Collection[str] = ()) -> float:
+    """Drop the rows after this update, and make the file ready for `append` with these diagnostics.
 
     Returns the seconds of training so far.
     """
-    cells = _cells(path)
+    cells = _cells(path, diagnostics)
     numbers = _numbers(path, cells, "update")
     order = numbers.argsort(kind="stable")
     kept = cells.iloc[order[numbers[order] <= updates]]
@@ -121,10 +124,11 @@ def rewind(path: Path, updates: int) -> float:
 
 
 def append(path: Path, columns: Columns) -> None:
-    rows = zip(*(columns[name].tolist() for name in FORMATS), strict=True)
+    names = [name for name in FORMATS if name in columns]
+    rows = zip(*(columns[name].tolist() for name in names), strict=True)
     with path.open("r+", encoding=_ENCODING, errors=_ERRORS, newline="") as file:
-        other_columns = len(next(csv.reader(file))) - len(FORMATS)
-        template = ",".join(FORMATS.values()) + "," * other_columns + "\n"
+        formats = {name: FORMATS[name] for name in names}
+        template = ",".join(formats.pop(title, "") for title in next(csv.reader(file))) + "\n"
         file.seek(0, os.SEEK_END)
         file.writelines(template % row for row in rows)
 
@@ -139,6 +143,6 @@ def read(path: Path) -> Columns:
     cells = _cells(path)
     if cells.empty:
         raise ValueError(f"{path.parent} has no metrics yet")
-    columns = {name: _numbers(path, cells, name) for name in FORMATS}
+    columns = {name: _numbers(path, cells, name) for name in FORMATS if name in cells}
     order = columns["update"].argsort(kind="stable")
     return {name: column[order] for name, column in columns.items()}

@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jaxpg.runs.log import DIAGNOSTICS
+
 if TYPE_CHECKING:
     from jaxpg.runs.chunks import Chunk
 
-_NAMES = "episode_return", "episode_length", "entropy", "grad_norm"
+_NAMES = "episode_return", "episode_length", "entropy", "grad_norm", *DIAGNOSTICS
 _POINTS_PER_CHUNK = 16  # each is slow to write, and metrics.csv has them all
 
 
@@ -26,7 +28,7 @@ def writer(folder: Path, env_steps: int) -> Iterator[Callable[["Chunk"], None]]:
         def write(chunk: "Chunk") -> None:
             steps = chunk.metrics["env_steps"]
             for index in range(len(steps))[:: -math.ceil(len(steps) / _POINTS_PER_CHUNK)][::-1]:
-                for name in _NAMES:
+                for name in chunk.metrics.keys() & _NAMES:
                     if math.isfinite(value := float(chunk.metrics[name][index])):
                         events.add_scalar(name, value, int(steps[index]))
 

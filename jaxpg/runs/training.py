@@ -74,7 +74,8 @@ class Trainer:
         """Train to the plan's end or target. `run` must be locked, and have its record."""
         total, target, first = self.plan.updates or 0, self.plan.target_return, int(state.updates)
         pauses = set() if target is None else set(_evaluation_points(total))
-        self.seconds, streak = log.rewind(run.metrics, first) if run else 0.0, 0
+        self.seconds = log.rewind(run.metrics, first, self.stepper.diagnostics) if run else 0.0
+        streak = 0
 
         def has_arrived() -> bool:
             return target is not None and self.mean_return(state) >= target

@@ -1,0 +1,84 @@
+"""What people tune PPO by: diagnostics, schedules, a KL target and a floor under the deviation."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from gymnax.environments import spaces
+from probes import Table, Tabular, assert_same_state, bandit, corridor, flat
+
+import jaxpg
+from jaxpg.algorithms.metrics import value_diagnostics
+
+KEY = jax.random.key(0)
+
+
+def two_arms(**options):
+    env = Tabular(corridor([0]).replace(reward=jnp.array([[-1.0, 1.0], [0, 0]])))
+    return jaxpg.ppo(
+        env, policy=Table((2, 2)), critic=Table((2,)), rollout_steps=1, minibatches=1, **options
+    )
+
+
+def test_value_diagnostics_equal_numpys_far_from_zero_and_over_devices():
+    rng = np.random.default_rng(0)
+    targets, mask = rng.normal(1000, 0.5, (2, 30, 7)).astype("f4"), rng.random((2, 30, 7)) < 0.7
+    values = np.where(mask, targets + rng.normal(0.3, 0.2, mask.shape), np.nan).astype("f4")
+    of_both = jax.jit(jax.vmap(lambda *xs: value_diagnostics(*xs, "device"), axis_name="device"))
+    found, errors = of_both(values, targets, mask), np.float64(targets - values)[mask]
+    np.testing.assert_allclose(found["value_loss"], (errors**2).mean() / 2, rtol=1e-4)
+    explained = 1 - errors.var() / np.float64(targets[mask]).var()
+    np.testing.assert_allclose(found["explained_variance"], explained, rtol=1e-3)
+
+
+def test_target_kl_stops_after_the_first_step_that_finds_it_passed():
+    def update(**options):
+        algo = two_arms(clip=9.0, optimizer=optax.sgd(0.1), **options)
+        state, metrics = algo.step(algo.init(KEY))
+        return flat((state.params, state.critic_params)), metrics.approx_kl
+
+    # Each step parts the logits by about 0.1, so the KL before step n is about (n - 1)**2 / 800.
+    for found, expected in zip(update(epochs=9, target_kl=0.008), update(epochs=4), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_schedules_count_updates_even_if_those_end_early():
+    def after(updates, before, later):
+        return lambda count: jnp.where(count < updates, before, later)
+
+    algo = two_arms(
+        learning_rate=after(3, 0.05, 0.0),
+        clip=after(1, 9.0, 1e-6),
+        entropy_coef=after(4, 0.0, jnp.nan),
+        target_kl=1e-6,
+        epochs=8,
+    )
+    _, metrics = algo.train(algo.init(KEY), 5)
+    np.testing.assert_array_equal(metrics.approx_kl[:4] > 1e-5, [True, True, True, False])
+    np.testing.assert_array_equal(metrics.clip_fraction[:4], [0, 0.5, 0.5, 0])
+    np.testing.assert_array_equal(metrics.skipped, [False] * 4 + [True])
+
+
+def test_a_run_with_a_schedule_asks_for_it_again(tmp_path):
+    rate = optax.cosine_decay_schedule(0.01, 10)
+    algo = jaxpg.a2c("CartPole-v1", learning_rate=rate, hidden=(), backend="reference")
+    jaxpg.save(tmp_path, algo, state := algo.init(KEY))
+    with pytest.raises(ValueError, match=r"learning_rate=\.\.\."):
+        jaxpg.load(tmp_path)
+    assert_same_state(jaxpg.load(tmp_path, learning_rate=rate)[1], state)
+    with pytest.raises(ValueError, match="first value of clip must be above 0"):
+        jaxpg.ppo("CartPole-v1", clip=optax.constant_schedule(-1))
+
+
+def test_a_solved_task_is_lost_again_only_without_a_floor_under_the_deviation():
+    env = bandit(lambda action: -abs(action[0] - 21), spaces.Box(15.0, 30.0, (1,)), limit=4)
+
+    @jax.jit
+    def last_return(key, **options):
+        algo = jaxpg.ppo(env, num_envs=16, rollout_steps=8, **options)
+        return algo.train(algo.init(key), 1000)[1].episode_return[-100:].mean()
+
+    seeds = list(map(jax.random.key, range(4)))
+    assert min(last_return(key, min_std=jaxpg.options.Options.min_std) for key in seeds) > -4
+    assert min(last_return(key, min_std=0.0) for key in seeds) < -10
