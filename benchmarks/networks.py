@@ -16,12 +16,12 @@ _CASES = {
         "Breakout-MinAtar",
         {"encoder": "cnn", "hidden": (128,), "activation": "relu"},
         (16, 512),
-        8000,
+        0,
     ),
     "CNN, picture": (
         "Pong-misc",
         {"encoder": "cnn", "hidden": (64,), "activation": "relu"},
-        (8, 64),
+        (8, 48),
         0,
     ),
 }

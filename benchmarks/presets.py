@@ -17,7 +17,7 @@ from jaxpg.cli.settings import options_of
 from jaxpg.envs.resolve import as_task
 from jaxpg.options import ALGORITHMS
 
-_FIRST_SEED = 1000  # tuning used seeds below 100
+_FIRST_SEED = 1000  # tuning used seeds below 200
 
 
 class _Uniform(struct.PyTreeNode):
@@ -43,11 +43,10 @@ def _random_return(env: str) -> float:
     return float(play(jax.random.key(0)))
 
 
-def _row(preset: presets.Preset) -> dict[str, Any]:
-    algo = preset.build(mesh=process.choose_mesh(options_of(preset)))
+def _row(preset: presets.Preset, **options: Any) -> dict[str, Any]:
+    algo = preset.build(mesh=process.choose_mesh(options_of(preset)), **options)
     scores, times = [], []
-    is_slow = "MinAtar" in preset.env or "/" in preset.env
-    for seed in range(_FIRST_SEED, _FIRST_SEED + (3 if is_slow else 5)):
+    for seed in range(_FIRST_SEED, _FIRST_SEED + 3):
         first = algo.init(jax.random.key(seed))
         seconds, (state, _) = timed(lambda first=first: algo.train(first, preset.updates))
         scores.append(float(algo.evaluate(state, jax.random.key(2 * seed), preset.episodes).mean()))
@@ -70,7 +69,11 @@ def main() -> None:
     report.parser.add_argument("--algo", nargs="+", default=list(ALGORITHMS))
     arguments = report.start()
     for env in arguments.env or [x for x in names if ("/" in x) == arguments.suites]:
-        rows = [_row(jaxpg.preset(env, algo)) for algo in arguments.algo]
+        tuned = [algo for algo in arguments.algo if algo in presets.tuned_algorithms(env)]
+        rows = [_row(jaxpg.preset(env, algo)) for algo in tuned]
+        if env == "MemoryChain-bsuite" and "ppo" in tuned:
+            longer = _row(jaxpg.preset(env, "ppo"), env_params={"memory_length": 20})
+            rows.append(longer | {"environment": "with memory_length=20"})
         report.table(f"{env}, where a random policy gets {_random_return(env):.4g}", rows)
 
 

@@ -59,6 +59,16 @@ def table() -> dict[str, Any]:
     return tomllib.loads(resources.files("jaxpg").joinpath("presets.toml").read_text("utf-8"))
 
 
+def _entry(name: str) -> tuple[str, dict[str, Any]]:
+    """An environment's own id and its settings, which may be none."""
+    entries = table()["environments"].items()
+    return next((entry for entry in entries if env_ids.same(name, entry[0])), (name, {}))
+
+
+def tuned_algorithms(env: str) -> list[str]:
+    return [algo for algo in _entry(env)[1] if algo in ALGORITHMS]
+
+
 def preset(name: str, algo: str | None = None) -> Preset:
     """A named recipe, such as "textbook", or the settings for an environment and algorithm.
 
@@ -76,8 +86,5 @@ def preset(name: str, algo: str | None = None) -> Preset:
         if algo not in (None, recipe["algo"]):
             raise ValueError(f"the {wanted} preset is for {recipe['algo']}, not {algo}")
         return Preset(**recipe)
-    algo = algo or "reinforce"
-    for env, entry in data["environments"].items():
-        if env_ids.same(name, env):
-            return Preset(env, algo, solved=entry.get("solved"), **entry.get(algo, {}))
-    return Preset(name, algo)
+    algo, (env, entry) = algo or "reinforce", _entry(name)
+    return Preset(env, algo, solved=entry.get("solved"), **entry.get(algo, {}))

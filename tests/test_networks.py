@@ -11,7 +11,9 @@ from probes import Probe, Table, Tabular, assert_close, bandit, corridor, flat, 
 
 import jaxpg
 from jaxpg import MLP
+from jaxpg.bench.agreement import errors
 from jaxpg.options import ACTIVATIONS
+from jaxpg.presets import Preset
 
 KEY = jax.random.key(0)
 
@@ -38,6 +40,15 @@ def test_every_pixel_reaches_the_output(shape):
     network, picture = MLP(1, (), "tanh", encoder="cnn", channels=2), jnp.zeros(shape)
     params = random_params(network, picture, scale=0.1)
     assert jax.jit(jax.grad(lambda x: network.apply(params, x)[0]))(picture).all()
+
+
+@pytest.mark.parametrize("memory", ["none", "gru"])
+def test_xlas_form_of_convolutions_gives_the_references_update(memory):
+    env = Probe(
+        lambda key: jax.random.normal(key, (17, 19, 2)), lambda _, x, a: (-x, 1.0 * a, a > 0), 3
+    )
+    options = {"encoder": "cnn", "channels": 3, "hidden": (4,), "memory": memory, "num_envs": 5}
+    assert errors(Preset("", "reinforce", options), ["xla"], env=env)["xla"] < 1e-4
 
 
 class Both(nn.Module):

@@ -1,3 +1,4 @@
+import gymnax
 import jax
 import optax
 import pytest
@@ -8,11 +9,18 @@ from jaxpg.options import ALGORITHMS
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-def test_every_environment_has_a_valid_preset(algo):
+def test_every_preset_is_valid(algo):
     for env, entry in presets.table()["environments"].items():
-        preset = jaxpg.preset(env.lower(), algo.upper())
-        assert (preset.env, preset.updates) == (env, entry[algo]["updates"])
-        assert "/" in env or preset.build().name == algo  # test_suites.py builds the others
+        if algo in presets.tuned_algorithms(env):
+            preset = jaxpg.preset(env.lower(), algo.upper())
+            assert (preset.env, preset.updates) == (env, entry[algo]["updates"])
+            # test_suites.py builds the others.
+            assert "/" in env or preset.build(backend="reference").name == algo
+
+
+def test_ppo_is_tuned_for_all_of_gymnax_that_needs_no_download():
+    untuned = [env for env in gymnax.registered_envs if "ppo" not in presets.tuned_algorithms(env)]
+    assert untuned == ["MNISTBandit-bsuite"]
 
 
 @pytest.mark.parametrize(

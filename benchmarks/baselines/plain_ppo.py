@@ -89,11 +89,21 @@ _SUITES = {
 }
 
 
+def _unrolled(step: Callable[..., Any], state: Any, inputs: jax.Array) -> Any:
+    outputs = []
+    for x in inputs:
+        state, output = step(state, x)
+        outputs.append(output)
+    return state, jax.tree.map(lambda *xs: jnp.stack(xs), *outputs)
+
+
 class PlainPPO:
     def __init__(self, algo: Any) -> None:
         suite, _, name = algo.options.env.rpartition("/")
         self.env, self.options = _SUITES[suite](name), algo.options
         self.policy, self.critic = algo.policy, algo.critic
+        # On a CPU, XLA differentiates a convolution tens of times more slowly inside a loop.
+        self.scan = _unrolled if self.options.encoder == "cnn" else lax.scan
         clip = optax.clip_by_global_norm(self.options.max_grad_norm)
         self.optimizer = optax.chain(clip, optax.adam(self.options.learning_rate, eps=1e-5))
 
@@ -154,7 +164,7 @@ class PlainPPO:
         gain = jnp.minimum(ratio * advantages, ratio.clip(1 - clip, 1 + clip) * advantages)
         return (0.5 * (values - targets) ** 2 - gain - self.options.entropy_coef * entropy).mean()
 
-    def _update(self, state: Any, _: None) -> Any:
+    def _update(self, state: Any, _: Any) -> Any:
         options, (params, opt_state, start, key) = self.options, state
         key, rollout_key, shuffle_key = jax.random.split(key, 3)
         keys = jax.random.split(rollout_key, options.rollout_steps)
@@ -178,10 +188,10 @@ class PlainPPO:
             updates, opt_state = self.optimizer.update(gradient, learned[1])
             return (optax.apply_updates(learned[0], updates), opt_state), None
 
-        learned, _ = lax.scan(descend, (params, opt_state), minibatches)
+        learned, _ = self.scan(descend, (params, opt_state), minibatches)
         return (*learned, positions, key), rewards.mean()
 
     @partial(jax.jit, static_argnums=(0, 2))
     def train(self, state: Any, num_updates: int) -> Any:
         """The state, and each update's mean reward per step."""
-        return lax.scan(self._update, state, length=num_updates)
+        return self.scan(self._update, state, jnp.arange(num_updates))

@@ -1,5 +1,6 @@
 """`jaxpg train`."""
 
+from jaxpg import presets
 from jaxpg.cli import driver, environments, output, process
 from jaxpg.cli.arguments import Devices, Json, OptionalCount, OptionalPath, OptionalReal, Seed
 from jaxpg.cli.settings import Settings, choose, options_of
@@ -50,4 +51,6 @@ def train(
     with run.locked():
         run.refuse_if_taken()
         run.write_record(record)
+        if (tuned := presets.tuned_algorithms(preset.env)) and preset.algo not in tuned:
+            output.note(f"{preset.env} has tuned settings only for --algo {tuned[0]}")
         driver.carry_out(run, record, algo, json)

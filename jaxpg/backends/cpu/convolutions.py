@@ -1,5 +1,6 @@
 """Convolutions of one sample. Their derivatives are convolutions too."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,8 @@ from jaxpg.backends.cpu import arrays, layouts, products
 from jaxpg.backends.cpu.arrays import Array, Like, Place, Stored, innermost
 from jaxpg.backends.cpu.vectors import FLOAT, Vector
 from jaxpg.backends.lanes.operations import UnsupportedError
+
+_MOST_PRODUCTS = 2**20  # for one sample. A tile of larger pictures outgrows the cache
 
 
 def convolve(
@@ -40,6 +43,8 @@ def convolve(
         x = layouts.RULES["pad"](x, zero, padding_config=[(0, 0, 0)] * 2 + margins).stored()
     spans = (np.array(window.shape[2:]) - 1) * rhs_dilation + 1
     shape = x.shape[0], window.shape[0], *((x.shape[2:] - spans) // window_strides + 1).tolist()
+    if math.prod(shape) * math.prod(window.shape[1:]) > _MOST_PRODUCTS:
+        raise UnsupportedError(f"a large convolution, of {x.shape[1:]} with {window.shape}")
 
     def factors(place: Place, term: Place) -> Iterator[Vector]:
         (member, output, *corner), (channel, *offsets) = (place[i] for i in result_axes), term

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from jaxpg.backends.interface import Mask, ModelObjective, Objective
-from jaxpg.backends.xla import rewritings, shallow, tiles
+from jaxpg.backends.xla import convolutions, rewritings, shallow, tiles
 from jaxpg.backends.xla.packing import pack, unpack
 from jaxpg.backends.xla.shallow import Moments, Shallow
 from jaxpg.backends.xla.tuning import Tuning
@@ -119,7 +119,8 @@ def summed_gradient(
     extras = _sums_of_extras(objective, params, samples)
     if not has_closed_form(objective, params):
         summed = _by_autodiff if tuning.on_cpu else _by_parts
-        of_tile = partial(summed, rewritings.faster(tuning, objective), params)
+        of_tile: Any = partial(summed, rewritings.faster(tuning, objective), params)
+        of_tile = convolutions.in_fast_order(tuning, of_tile)
         return tiles.sum_steps(tuning, of_tile, (params, extras), samples, mask)
     network, to_params = jax.vjp(partial(Shallow.pack, objective.model), params)
     moments = partial(shallow.gated_moments, tuning)

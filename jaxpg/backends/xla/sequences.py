@@ -12,7 +12,7 @@ from jaxpg.backends import reference
 from jaxpg.backends.interface import Mask, SequenceObjective, Step
 from jaxpg.backends.lanes import program
 from jaxpg.backends.lanes.program import Operation
-from jaxpg.backends.xla import batching, rewritings
+from jaxpg.backends.xla import batching, convolutions, rewritings
 from jaxpg.backends.xla.tuning import Tuning
 from jaxpg.sizes import even_split, one_of
 
@@ -58,6 +58,8 @@ def map_sequences(
     if mask is None:
         return _scan(tuning, step, memory, samples)
     play = partial(_scan, tuning, reference.skipping_padding(step, samples, mask))
+    if convolutions.are_in(program.trace(step, one_of(memory, 1), one_of(samples, 2))):
+        return play(memory, (samples, mask))  # so that they stay where `in_fast_order` reaches
     count, size = even_split(steps := len(mask), _BLOCK_STEPS)
 
     def in_blocks(x: Array) -> Array:
@@ -99,7 +101,8 @@ def sequence_gradient(
             _, results = map_sequences(tuning, partial(objective, params), *tile)
             return jax.tree.map(lambda x: jnp.where(is_new, x, 0).sum(), results)
 
-        return reference.zero_if_empty(jax.grad(sums, has_aux=True)(params), cut(1, mask))
+        gradient = convolutions.in_fast_order(tuning, jax.grad(sums, has_aux=True))
+        return reference.zero_if_empty(gradient(params), cut(1, mask))
 
     def add_tile(total: PyTree, number: Array) -> tuple[PyTree, None]:
         return jax.tree.map(jnp.add, total, of_tile(number)), None

@@ -1,0 +1,40 @@
+"""Puts every convolution's axes in the one order for which XLA has fast code on a CPU.
+
+XLA does that by itself only outside loops. Inside one, a gradient would take tens of times longer.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from jaxpg.backends.lanes.program import Operation, Program, Rewriting, rewritten, rule_from
+from jaxpg.backends.xla.tuning import Tuning
+
+_NAME = "conv_general_dilated"
+
+
+def _channels_last(operation: Operation, x: Array, window: Array) -> Array:
+    (x_axes, window_axes, result_axes), last = operation.params["dimension_numbers"], x.ndim - 1
+    x = x.transpose(x_axes[0], *x_axes[2:], x_axes[1])
+    window = window.transpose(*window_axes[2:], window_axes[1], window_axes[0])
+    picture = (0, last, *range(1, last))
+    axes = lax.ConvDimensionNumbers(picture, (last, last - 1, *range(last - 1)), picture)
+    # The barriers keep XLA from folding the transpositions back in.
+    operands = lax.optimization_barrier((x, window))
+    result = lax.conv_general_dilated(*operands, **operation.params | {"dimension_numbers": axes})
+    order = np.argsort([result_axes[0], *result_axes[2:], result_axes[1]]).tolist()
+    return lax.optimization_barrier(result).transpose(order)
+
+
+def in_fast_order(tuning: Tuning, gradient: Callable[..., Any]) -> Callable[..., Any]:
+    """It does not reach the convolutions inside a loop or a branch."""
+    if not tuning.on_cpu:
+        return gradient
+    return rewritten(Rewriting(rule_from({_NAME: _channels_last})), gradient)
+
+
+def are_in(program: Program) -> bool:
+    return any(x.operation.name == _NAME for x in program.instructions)
