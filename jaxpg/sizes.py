@@ -1,11 +1,15 @@
 """Small helpers for measuring, splitting and indexing batches of arrays."""
 
+import itertools
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, PyTree
+
+_MOST_CONCATENATED = 2**16  # entries. On a CPU, XLA joins longer arrays many times too slowly
 
 
 def even_split(total: int, most: int) -> tuple[int, int]:
@@ -27,6 +31,18 @@ def one_of(batch: PyTree, axes: int) -> PyTree:
 
 def repeated(one: PyTree, count: int) -> PyTree:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), one)
+
+
+def as_vector(tree: PyTree) -> Array:
+    """All the entries, in the order of `ravel_pytree`."""
+    parts = [jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)]
+    *starts, size = itertools.accumulate((part.size for part in parts), initial=0)
+    if size <= _MOST_CONCATENATED:
+        return jnp.concatenate(parts)
+    vector = jnp.zeros(size, jnp.result_type(*parts))
+    for start, part in zip(starts, parts, strict=True):
+        vector = lax.dynamic_update_slice(vector, part.astype(vector.dtype), (start,))
+    return vector
 
 
 def take(arrays: PyTree, index: Array, axis: int = 0) -> PyTree:

@@ -23,7 +23,7 @@ BATCH_NORM = nn.Sequential([nn.BatchNorm(use_running_average=False), nn.Dense(2)
         ("reinforce", {"policy": nn.Dense(3)}, "policy output does not fit"),
         ("reinforce", {"env": "Pendulum-v1", "policy": nn.Dense(1)}, "jaxpg.Gaussian"),
         ("reinforce", {"policy": BATCH_NORM}, "mutable state"),
-        ("reinforce", {"policy": nn.GRUCell(2)}, "recurrent"),
+        ("reinforce", {"policy": nn.Sequential([nn.GRUCell(2)])}, "recurrent"),
         ("reinforce", {"num_envs": 0}, "num_envs must be a whole number"),
         ("reinforce", {"num_envs": 2.5}, "num_envs must be a whole number"),
         ("reinforce", {"num_envs": 10**9}, "num_envs=1000000000 .* memory"),

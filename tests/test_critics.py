@@ -13,6 +13,7 @@ import jaxpg
 from jaxpg.algorithms.minibatches import step_indices
 from jaxpg.algorithms.sharding import split_batch
 from jaxpg.options import PPOOptions
+from jaxpg.runs import log
 
 KEY = jax.random.key(0)
 ONE_STEP = {"a2c": {"normalize_advantages": False}}
@@ -111,7 +112,7 @@ def test_ppos_diagnostics_equal_those_worked_out_from_its_policies():
     assert second.approx_kl == pytest.approx(shares @ (ratios - 1 - np.log(ratios)) / 2, rel=1e-4)
     assert second.clip_fraction == pytest.approx(shares @ (abs(ratios - 1) > 0.24) / 2)
     assert second.clip_fraction > 0
-    assert second.by_name().keys() - first._fields == {"approx_kl", "clip_fraction"}
+    assert second.by_name().keys() - first._fields == set(log.DIAGNOSTICS)
     assert not hasattr(second, "value_of_nothing")
 
 

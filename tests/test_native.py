@@ -47,14 +47,14 @@ class Convolutional(nn.Module):
 
     @nn.compact
     def __call__(self, x):
-        return nn.Dense(self.outputs)(nn.Conv(2, 2)(x[:, None]).ravel())
+        return nn.Dense(self.outputs)(nn.Conv(2, 2, feature_group_count=2)(x.reshape(2, 2)).ravel())
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"hidden": (512, 512)}, "a wide layer"), ({"policy": Convolutional()}, "conv_general")],
+    [({"hidden": (512, 512)}, "a wide layer"), ({"policy": Convolutional()}, "in groups")],
 )
-def test_wide_and_convolutional_networks_stay_on_xla(options, cause):
+def test_wide_layers_and_grouped_convolutions_stay_on_xla(options, cause):
     algo = jaxpg.reinforce("CartPole-v1", **options)
     assert algo.backend.name == "xla"
     assert cause in algo.backend.reason

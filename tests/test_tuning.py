@@ -6,10 +6,21 @@ import numpy as np
 import optax
 import pytest
 from gymnax.environments import spaces
-from probes import Table, Tabular, assert_same_state, bandit, corridor, flat
+from probes import (
+    Table,
+    Tabular,
+    assert_close,
+    assert_same_state,
+    bandit,
+    corridor,
+    flat,
+    random_like,
+)
 
 import jaxpg
+from jaxpg.algorithms import optimizers
 from jaxpg.algorithms.metrics import value_diagnostics
+from jaxpg.options import PPOOptions
 
 KEY = jax.random.key(0)
 
@@ -60,6 +71,20 @@ def test_schedules_count_updates_even_if_those_end_early():
     np.testing.assert_array_equal(metrics.skipped, [False] * 4 + [True])
 
 
+@pytest.mark.parametrize("rows", [3, 400])
+def test_the_built_in_optimiser_is_optaxs_adam_at_any_size(rows):
+    shapes = {"a": np.zeros((rows, 200), "f4"), "b": np.zeros(7, "f4")}
+    gradients = [random_like(shapes, seed) for seed in range(2)]
+
+    def last_update(optimizer):
+        state = optimizer.update(gradients[0], optimizer.init(shapes))[1]
+        return optimizer.update(gradients[1], state)[0]
+
+    ours, _ = optimizers.for_policy_and_critic(PPOOptions(None), 1)
+    theirs = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(0.003, eps=1e-5))
+    assert_close(*jax.jit(lambda: (last_update(ours), last_update(theirs)))())
+
+
 def test_a_run_with_a_schedule_asks_for_it_again(tmp_path):
     rate = optax.cosine_decay_schedule(0.01, 10)
     algo = jaxpg.a2c("CartPole-v1", learning_rate=rate, hidden=(), backend="reference")
@@ -80,5 +105,5 @@ def test_a_solved_task_is_lost_again_only_without_a_floor_under_the_deviation():
         return algo.train(algo.init(key), 1000)[1].episode_return[-100:].mean()
 
     seeds = list(map(jax.random.key, range(4)))
-    assert min(last_return(key, min_std=jaxpg.options.Options.min_std) for key in seeds) > -4
+    assert min(last_return(key, min_std=PPOOptions.min_std) for key in seeds) > -4
     assert min(last_return(key, min_std=0.0) for key in seeds) < -10

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from jaxpg import gradient, objectives, recurrence
@@ -23,6 +22,7 @@ from jaxpg.collectives import global_sum
 from jaxpg.models import Prediction
 from jaxpg.recurrence import History
 from jaxpg.returns import Mask, Steps
+from jaxpg.sizes import as_vector
 
 
 class Experience(NamedTuple):
@@ -49,7 +49,7 @@ def _ascend(
 ) -> tuple[PyTree, PyTree, Array]:
     of_loss = jax.tree.map(lambda x: -x / count, global_sum(total, parts.sharding.axis_name))
     updates, opt_state = optimizer.update(of_loss, opt_state, params)
-    norm = jnp.linalg.norm(ravel_pytree(lax.stop_gradient(of_loss))[0])
+    norm = jnp.linalg.norm(as_vector(lax.stop_gradient(of_loss)))
     return optax.apply_updates(params, updates), opt_state, norm
 
 

@@ -4,9 +4,21 @@ from typing import Any
 
 import jax
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from jaxpg.options import Options, value_at
+from jaxpg.sizes import as_vector
+
+
+def _on_one_vector(inner: Any) -> Any:
+    """One vector compiles and runs faster than many small arrays."""
+
+    def update(gradient: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
+        updates, state = inner.update(as_vector(gradient), state)
+        return ravel_pytree(gradient)[1](updates), state
+
+    return optax.GradientTransformation(lambda params: inner.init(as_vector(params)), update)
 
 
 def _adam(options: Options, learning_rate: Any, steps_per_update: int) -> Any:
@@ -23,7 +35,7 @@ def _adam(options: Options, learning_rate: Any, steps_per_update: int) -> Any:
     adam = optax.adam(rate, eps=options.adam_epsilon, eps_root=1e-30)
     if options.max_grad_norm is not None:
         adam = optax.chain(optax.clip_by_global_norm(options.max_grad_norm), adam)
-    return optax.flatten(adam)  # one vector compiles and runs faster than many small arrays
+    return _on_one_vector(adam)
 
 
 def for_policy_and_critic(options: Options, steps_per_update: int) -> tuple[Any, Any]:

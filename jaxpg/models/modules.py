@@ -91,7 +91,7 @@ class NetworkPolicy(_Network):
 
     def _has_value(self, output: Any) -> bool:
         is_pair = type(output) is tuple and len(output) == 2
-        shapes = [jnp.shape(x) for x in jax.tree.leaves(output)]
+        shapes = [getattr(x, "shape", None) for x in jax.tree.leaves(output)]
         return is_pair and _is_one_number(output[1]) and shapes != [(n,) for n in self.parts]
 
     def predict(self, params: PyTree, memory: PyTree, observation: PyTree) -> Prediction:

@@ -12,10 +12,16 @@ import numpy as np
 
 EARLIER_BEHAVIOUR: dict[str, Any] = {
     "adam_epsilon": 1e-8,
+    "channels": 16,
+    "encoder": "mlp",
     "mask_actions": False,
+    "memory": "none",
     "min_std": 0.0,
     "scale_actions": False,
     "scale_observations": False,
+    "shared_trunk": False,
+    "target_kl": None,
+    "value_coef": 0.5,
 }
 
 

@@ -11,7 +11,7 @@ from jaxpg.backends.cpu.arrays import Array, Like, Place, Stored, innermost
 from jaxpg.backends.cpu.vectors import FLOAT, Vector
 from jaxpg.backends.lanes.operations import UnsupportedError
 
-_MOST_PRODUCTS = 2**20  # for one sample. A tile of larger pictures outgrows the cache
+_MOST_PRODUCTS = 2**21  # for one sample. A tile of larger pictures outgrows the cache
 
 
 def convolve(
@@ -46,6 +46,12 @@ def convolve(
     if math.prod(shape) * math.prod(window.shape[1:]) > _MOST_PRODUCTS:
         raise UnsupportedError(f"a large convolution, of {x.shape[1:]} with {window.shape}")
 
+    def terms() -> Iterator[Place]:
+        """With the longest loop innermost."""
+        order = np.argsort(window.shape[1:], kind="stable")
+        for term in arrays.places(code, tuple(window.shape[1 + axis] for axis in order)):
+            yield tuple(term[i] for i in np.argsort(order))
+
     def factors(place: Place, term: Place) -> Iterator[Vector]:
         (member, output, *corner), (channel, *offsets) = (place[i] for i in result_axes), term
         steps = zip(corner, window_strides, offsets, rhs_dilation, strict=True)
@@ -55,6 +61,6 @@ def convolve(
     like = Like([shape[axis] for axis in np.argsort(result_axes)], FLOAT)
     with code.inside(innermost(x, window)):
         result = Stored(code, like, x.varies or window.varies)
-        products.in_blocks(x, window, result, window.shape[1:], factors, is_layer=False)
+        products.in_blocks(result, result_axes[1], terms, factors)
     result.is_dense = True
     return result

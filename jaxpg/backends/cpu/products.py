@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,34 +110,46 @@ def dot(
         side = code.machine.register_lanes
         if is_layer and result.lanes < side <= result.size and a.dtype == FLOAT:
             _layer_for_few_lanes(a.stored(), b.stored(), result)
-        else:
-            in_blocks(a, b, result, inner, factors, is_layer)
+            return result
+        if is_reread := result.size > min(_most_at_once(result), max(shape, default=1)):
+            a.kept()
+            b.kept()
+        terms: Any = (
+            partial(nonzero_blocks, a, 1)
+            if is_layer and is_reread
+            else partial(places, code, inner)
+        )
+        in_blocks(result, int(np.argmax(shape or 0)), terms, factors)
     return result
 
 
 def in_blocks(
-    a: Array, b: Array, result: Stored, inner: tuple[int, ...], factors: Factors, is_layer: bool
+    result: Stored, axis: int, terms: Callable[[], Iterable[Sequence[Index]]], factors: Factors
 ) -> None:
+    """Writes at each place the sum of `factors` over `terms()`, which is for a `for` statement.
+
+    Neighbours along `axis` are summed together. They share one factor, which is then loaded once.
+    """
     code, shape = result.code, result.shape
-    most = code.machine.accumulators // -(-result.lanes // code.machine.register_lanes)
-    if is_reread := result.size > min(most, max(shape, default=1)):
-        a.kept()
-        b.kept()
-    for block in _neighbours(code, shape, most):
-        totals = [code.variable(code.constant(0, a.dtype).widened(result.lanes)) for _ in block]
-        for term in nonzero_blocks(a, 1) if is_layer and is_reread else places(code, inner):
+    for block in _neighbours(code, shape, axis, _most_at_once(result)):
+        zero = code.constant(0, result.dtype).widened(result.lanes)
+        totals = [code.variable(zero) for _ in block]
+        for term in terms():
             for total, place in zip(totals, block, strict=True):
                 total.set(add_product(total.get(), *factors(place, tuple(term))))
         for total, place in zip(totals, block, strict=True):
             result.write(flat_index(place, shape), total.get())
 
 
-def _neighbours(code: Code, shape: Sequence[int], most: int) -> Iterator[list[Place]]:
-    """Places along the longest axis. They share one factor, which is then loaded once."""
+def _most_at_once(result: Stored) -> int:
+    machine = result.code.machine
+    return machine.accumulators // -(-result.lanes // machine.register_lanes)
+
+
+def _neighbours(code: Code, shape: Sequence[int], axis: int, most: int) -> Iterator[list[Place]]:
     if not shape:
         yield [()]
         return
-    axis = int(np.argmax(shape))
     for line in places(code, replaced(shape, axis, 1), unroll=1):
         for block in blocks(code, shape[axis], most):
             yield [replaced(line, axis, index) for index in block]

@@ -18,13 +18,14 @@ from jaxpg.backends.cpu import arrays, sums
 from jaxpg.backends.cpu.kernel import Kernel
 from jaxpg.backends.cpu.machine import Machine
 from jaxpg.backends.cpu.tiles import tiles_in_mask
-from jaxpg.backends.cpu.traced import trace, with_axes, without_axes
+from jaxpg.backends.cpu.traced import Traced, trace, with_axes, without_axes
 from jaxpg.backends.interface import Mask
 from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.backends.xla import tiles as on_xla
 from jaxpg.backends.xla.tuning import CPU
 
 _MOST_SHARDS = 256
+_HEAVY = 2**20  # entries that are computed for one sample
 
 
 def one_sample(samples: PyTree, mask: Mask | None) -> tuple[PyTree, tuple[int, ...]]:
@@ -40,7 +41,12 @@ def shards_for(count: int) -> int:
     return min(2 ** int(math.log2(max(count / 32, 1)) / 2), _MOST_SHARDS)
 
 
-def _lanes_and_shards(machine: Machine, count: int) -> tuple[int, int]:
+def _lanes_and_shards(machine: Machine, traced: Traced, count: int) -> tuple[int, int]:
+    if (
+        traced.program.work() > _HEAVY
+    ):  # wider tiles would outgrow the cache, or be too few to share
+        lanes = 2 * machine.register_lanes
+        return lanes, max(shards_for(count), min(count // lanes, 2))
     widths = [machine.register_lanes * n for n in (1, 2, 4) if n <= machine.widest_tile]
     # Each tile costs about as much as three more samples would.
     return min(widths, key=lambda width: -(-count // width) * (width + 3)), shards_for(count)
@@ -52,7 +58,7 @@ def mapped(
     """`function(sample)` at each step, and zero outside `mask`."""
     one, batch = one_sample(samples, mask)
     traced, shared = trace(function, one)
-    lanes, shards = _lanes_and_shards(machine, count := math.prod(batch))
+    lanes, shards = _lanes_and_shards(machine, traced, count := math.prod(batch))
     kernel = Kernel(machine, lanes, (shared, samples, mask), with_axes(traced.result, *batch))
     code, (pointers, columns, flags) = kernel.work, kernel.operands()
     constants, results = kernel.in_memory(pointers, shared), kernel.results(code)
@@ -79,7 +85,7 @@ def summed(
     """The sum of `function(sample, counts)` inside `mask`. Unless it `counts`, that is zero."""
     one, batch = one_sample(samples, mask)
     traced, shared = trace(function, one, jax.ShapeDtypeStruct((), bool))
-    lanes, shards = _lanes_and_shards(machine, count := math.prod(batch))
+    lanes, shards = _lanes_and_shards(machine, traced, count := math.prod(batch))
     kernel = Kernel(machine, lanes, (shared, samples, mask), traced.result)
     code, (pointers, columns, flags) = kernel.work, kernel.operands()
     constants = kernel.in_memory(pointers, shared)

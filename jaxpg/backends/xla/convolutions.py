@@ -24,7 +24,8 @@ def _channels_last(operation: Operation, x: Array, window: Array) -> Array:
     axes = lax.ConvDimensionNumbers(picture, (last, last - 1, *range(last - 1)), picture)
     # The barriers keep XLA from folding the transpositions back in.
     operands = lax.optimization_barrier((x, window))
-    result = lax.conv_general_dilated(*operands, **operation.params | {"dimension_numbers": axes})
+    params: Any = operation.params | {"dimension_numbers": axes}
+    result = lax.conv_general_dilated(*operands, **params)
     order = np.argsort([result_axes[0], *result_axes[2:], result_axes[1]]).tolist()
     return lax.optimization_barrier(result).transpose(order)
 
