@@ -18,6 +18,7 @@ from probes import (
 )
 
 import jaxpg
+from jaxpg import backends
 from jaxpg.algorithms import optimizers
 from jaxpg.algorithms.metrics import value_diagnostics
 from jaxpg.options import PPOOptions
@@ -32,12 +33,19 @@ def two_arms(**options):
     )
 
 
-def test_value_diagnostics_equal_numpys_far_from_zero_and_over_devices():
+@pytest.mark.parametrize("share", [0.7, 1])
+def test_value_diagnostics_equal_numpys_far_from_zero_and_over_devices(share):
     rng = np.random.default_rng(0)
-    targets, mask = rng.normal(1000, 0.5, (2, 30, 7)).astype("f4"), rng.random((2, 30, 7)) < 0.7
+    targets, mask = rng.normal(1000, 0.5, (2, 30, 7)).astype("f4"), rng.random((2, 30, 7)) < share
+    mask[:, 0], backend = True, backends.resolve("auto")
     values = np.where(mask, targets + rng.normal(0.3, 0.2, mask.shape), np.nan).astype("f4")
-    of_both = jax.jit(jax.vmap(lambda *xs: value_diagnostics(*xs, "device"), axis_name="device"))
-    found, errors = of_both(values, targets, mask), np.float64(targets - values)[mask]
+    of_both = jax.jit(
+        jax.vmap(lambda *xs: value_diagnostics(*xs, "device", backend), axis_name="device")
+    )
+    found, errors = (
+        of_both(values, targets, None if mask.all() else mask),
+        np.float64(targets - values)[mask],
+    )
     np.testing.assert_allclose(found["value_loss"], (errors**2).mean() / 2, rtol=1e-4)
     explained = 1 - errors.var() / np.float64(targets[mask]).var()
     np.testing.assert_allclose(found["explained_variance"], explained, rtol=1e-3)

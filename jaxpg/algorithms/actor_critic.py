@@ -70,6 +70,5 @@ def collect(
     totals = Totals(*episodes, jnp.int32(reward.size), entropy)
     terms = played.action, advantages
     experience = Experience(played.observation, terms, targets, None, history, critic_history)
-    return state, Batch(
-        played, experience, totals, value_diagnostics(values, targets, played.mask, axis_name)
-    )
+    diagnostics = value_diagnostics(values, targets, None, axis_name, backend)
+    return state, Batch(played, experience, totals, diagnostics)

@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpg.algorithms.state import Actors
+from jaxpg.backends import Backend
 from jaxpg.collectives import AxisName, global_sum
 from jaxpg.returns import Mask, Steps
 
@@ -77,19 +78,30 @@ def count_episodes(
 
 
 def value_diagnostics(
-    values: Steps, targets: Steps, mask: Mask, axis_name: AxisName
+    values: Steps, targets: Steps, mask: Mask | None, axis_name: AxisName, backend: Backend
 ) -> dict[str, Array]:
     """How well the values fitted, on all devices, before they were trained on these targets."""
-    count = global_sum(mask.sum(), axis_name)
+    steps = values, targets = lax.stop_gradient((values, targets))
+    # Counted from the means of the first step, squares keep their digits however large the returns.
+    firsts = jnp.stack([targets[0] - values[0], targets[0], jnp.ones_like(targets[0])])
+    *totals, envs = global_sum(firsts.sum(1), axis_name)
+    first_error, first_target = (total / envs for total in totals)
 
-    def means(*columns: Steps) -> list[Array]:
-        sums = [jnp.where(mask, lax.stop_gradient(x), 0).sum() for x in columns]
-        return [total / count for total in global_sum(sums, axis_name)]
+    def powers(step: tuple[Array, Array]) -> list[Array]:
+        error, target = step[1] - step[0] - first_error, step[1] - first_target
+        return [jnp.ones_like(error, jnp.int32), error, target, error**2, target**2]
 
-    bias, mean = means(errors := targets - values, targets)
-    unexplained, variance = means((errors - bias) ** 2, (targets - mean) ** 2)
-    explained = jnp.where(variance > 0, 1 - unexplained / variance, jnp.nan)
-    return {"value_loss": (unexplained + bias**2) / 2, "explained_variance": explained}
+    if mask is None:
+        sums = list(map(jnp.sum, powers(steps)))
+    else:  # a back end skips the padding
+        _, sums = backend.summed_gradient(lambda _, step: (0.0, powers(step)), (), steps, mask)
+    count, *sums = global_sum(sums, axis_name)
+    error, target, error_squared, target_squared = (total / count for total in sums)
+    unexplained, variance = error_squared - error**2, target_squared - target**2
+    return {
+        "value_loss": (unexplained + (first_error + error) ** 2) / 2,
+        "explained_variance": jnp.where(variance > 0, 1 - unexplained / variance, jnp.nan),
+    }
 
 
 def summarize(

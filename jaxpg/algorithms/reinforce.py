@@ -39,7 +39,7 @@ def update(parts: Parts[ReinforceOptions], state: State, key: Array) -> tuple[St
     values, targets, diagnostics = None, None, {}
     if options.baseline == "value":
         values, targets = critics.values(parts, state, played), to_go
-        diagnostics = value_diagnostics(values, targets, mask, axis_name)
+        diagnostics = value_diagnostics(values, targets, mask, axis_name, backend)
 
     weights = returns.weights(
         to_go,

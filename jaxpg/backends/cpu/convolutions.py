@@ -11,7 +11,7 @@ from jaxpg.backends.cpu.arrays import Array, Like, Place, Stored, innermost
 from jaxpg.backends.cpu.vectors import FLOAT, Vector
 from jaxpg.backends.lanes.operations import UnsupportedError
 
-_MOST_PRODUCTS = 2**21  # for one sample. A tile of larger pictures outgrows the cache
+_MOST_PRODUCTS = 1_500_000  # for one sample. A tile of larger pictures outgrows the cache
 
 
 def convolve(

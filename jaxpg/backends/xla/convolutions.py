@@ -1,19 +1,22 @@
-"""Puts every convolution's axes in the one order for which XLA has fast code on a CPU.
+"""Convolutions on a CPU: in small tiles, and with the one order of axes that has fast code.
 
-XLA does that by itself only outside loops. Inside one, a gradient would take tens of times longer.
+XLA arranges that order only outside loops. Inside one, a gradient would take tens of times longer.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from jaxpg.backends.lanes.program import Operation, Program, Rewriting, rewritten, rule_from
+from jaxpg.backends.lanes.program import Operation, Program, Rewriting, rewritten, rule_from, trace
 from jaxpg.backends.xla.tuning import Tuning
+from jaxpg.sizes import one_of
 
 _NAME = "conv_general_dilated"
+_ENTRIES_IN_A_TILE, _FEWEST_PICTURES = 2**20, 32
 
 
 def _channels_last(operation: Operation, x: Array, window: Array) -> Array:
@@ -39,3 +42,14 @@ def in_fast_order(tuning: Tuning, gradient: Callable[..., Any]) -> Callable[...,
 
 def are_in(program: Program) -> bool:
     return any(x.operation.name == _NAME for x in program.instructions)
+
+
+def with_small_tiles(tuning: Tuning, function: Callable[[PyTree], Any], samples: PyTree) -> Tuning:
+    """Beyond the cache, the activations of large pictures cost more to move than to compute."""
+    one = one_of(samples, 2)
+    tile = max(
+        _ENTRIES_IN_A_TILE // max(sum(x.size for x in jax.tree.leaves(one)), 1), _FEWEST_PICTURES
+    )
+    if tuning.on_cpu and tile < tuning.tile and are_in(trace(function, one)):
+        return tuning._replace(tile=tile)
+    return tuning

@@ -120,6 +120,7 @@ def summed_gradient(
     if not has_closed_form(objective, params):
         summed = _by_autodiff if tuning.on_cpu else _by_parts
         of_tile: Any = partial(summed, rewritings.faster(tuning, objective), params)
+        tuning = convolutions.with_small_tiles(tuning, partial(objective, params), samples)
         of_tile = convolutions.in_fast_order(tuning, of_tile)
         return tiles.sum_steps(tuning, of_tile, (params, extras), samples, mask)
     network, to_params = jax.vjp(partial(Shallow.pack, objective.model), params)

@@ -10,7 +10,16 @@ from jaxtyping import Array, PyTree
 
 from jaxpg.backends import reference
 from jaxpg.backends.interface import Backend, Mask
-from jaxpg.backends.xla import batching, gradient, packing, rewritings, rollout, sequences, tiles
+from jaxpg.backends.xla import (
+    batching,
+    convolutions,
+    gradient,
+    packing,
+    rewritings,
+    rollout,
+    sequences,
+    tiles,
+)
 from jaxpg.backends.xla.tuning import Tuning
 from jaxpg.sizes import size_in_bytes
 
@@ -44,7 +53,9 @@ def map_steps(
         return tiles.map_all_steps(function, samples, mask)
     if sparse:
         return tiles.map_few_steps(function, samples, mask)
-    return tiles.map_steps(tuning, function, samples, mask)
+    return tiles.map_steps(
+        convolutions.with_small_tiles(tuning, function, samples), function, samples, mask
+    )
 
 
 def run_update(tuning: Tuning, update: Callable[[], Any], num_envs: int) -> Any:
