@@ -10,6 +10,7 @@ from gymnax.environments import spaces
 from probes import Probe, bandit
 
 import jaxpg
+from jaxpg.backends.cpu import compiler
 
 KEY = jax.random.key(0)
 # MNISTBandit downloads its images when it is made.
@@ -26,6 +27,7 @@ COMPILED = [
 
 
 @pytest.mark.parametrize("name", NAMES)
+@compiler.dry_run()  # kernels are written, and not compiled
 def test_every_environment_traces(name):
     for algo in jaxpg.reinforce(name.upper(), hidden=(4,)), jaxpg.a2c(name, hidden=(4,)):
         state = jax.eval_shape(algo.init, KEY)

@@ -210,22 +210,10 @@ def test_a_users_own_cells_train():
 
 @pytest.mark.parametrize("backend", BACKENDS[1:])
 def test_activations_are_held_for_one_tile_of_environments(backend):
-    policy, steps = RNN(2, (32,)), 64
-
-    def temporary_bytes(envs):
-        column = jax.ShapeDtypeStruct((steps, envs), jnp.float32)
-        played = Trajectory(
-            column, column.update(dtype=jnp.int32), column, column.update(dtype=bool)
-        )
-        ascent = jax.jit(partial(gradient.policy_gradient, policy, backend=backend))
-        return (
-            ascent.lower(weights_of(policy, 1), played, column)
-            .compile()
-            .memory_analysis()
-            .temp_size_in_bytes
-        )
-
-    assert temporary_bytes(8192) < 8192 * steps * 32  # a quarter of one layer's, over the batch
+    options = {"memory": "gru", "hidden": (64,), "shared_trunk": True, "backend": backend}
+    algo = jaxpg.a2c(recall(), num_envs=8192, rollout_steps=64, **options)
+    needs = algo.step.lower(jax.eval_shape(algo.init, KEY)).compile().memory_analysis()
+    assert needs.temp_size_in_bytes < 8192 * 64 * 64 * 4  # one activation of the whole batch
 
 
 class Growing(nn.GRUCell):

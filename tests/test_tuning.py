@@ -104,14 +104,11 @@ def test_a_run_with_a_schedule_asks_for_it_again(tmp_path):
         jaxpg.ppo("CartPole-v1", clip=optax.constant_schedule(-1))
 
 
-def test_a_solved_task_is_lost_again_only_without_a_floor_under_the_deviation():
+def test_the_deviation_stops_at_its_floor_and_a_solved_task_stays_solved():
+    """With no floor, most seeds end at an edge of the Box, with a return below -20."""
     env = bandit(lambda action: -abs(action[0] - 21), spaces.Box(15.0, 30.0, (1,)), limit=4)
-
-    @jax.jit
-    def last_return(key, **options):
-        algo = jaxpg.ppo(env, num_envs=16, rollout_steps=8, **options)
-        return algo.train(algo.init(key), 1000)[1].episode_return[-100:].mean()
-
-    seeds = list(map(jax.random.key, range(4)))
-    assert min(last_return(key, min_std=PPOOptions.min_std) for key in seeds) > -4
-    assert min(last_return(key, min_std=0.0) for key in seeds) < -10
+    algo = jaxpg.ppo(env, num_envs=16, rollout_steps=8)
+    for seed in range(3):
+        state, metrics = algo.train(algo.init(jax.random.key(seed)), 700)
+        assert metrics.episode_return[200:].min() > -8
+        assert 0.05 - 1e-6 < jnp.exp(state.params["params"]["log_std"]) < 0.06

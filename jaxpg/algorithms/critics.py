@@ -3,8 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from jaxpg import recurrence
 from jaxpg.algorithms import normalizers
@@ -50,17 +49,15 @@ def values_before_and_after(
     assert played.truncated is not None
     (model, params), cut = _estimator(parts, state), played.truncated.at[-1].set(True)
 
-    def with_next(prediction: Prediction, next_observation: PyTree, is_cut: Array) -> Any:
-        def ahead() -> Any:  # with the memory of this episode, though it may have ended
-            return model.predict(params, prediction.memory, next_observation).value
-
-        return prediction.value, lax.cond(is_cut, ahead, lambda: prediction.value)
+    def with_next(prediction: Prediction, next_observation: PyTree) -> Any:
+        # With the memory of this episode, though it may have ended.
+        return prediction.value, model.predict(params, prediction.memory, next_observation).value
 
     if (memory := history.memory) is None:
         before = values(parts, state, played)
         at_cuts = _of_observations(parts, state, played.next_observation, cut, sparse=True)
     else:
-        batch = (played.observation, played.next_observation, cut), None, history
+        batch = (played.observation, played.next_observation), None, history
         memory, (before, at_cuts) = recurrence.replay(
             model, params, with_next, *batch, parts.backend
         )

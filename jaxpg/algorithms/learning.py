@@ -1,7 +1,7 @@
 """The gradients of policy and critic, their optimiser steps, and the guard that undoes them.
 
-Every gradient here is a sum over one device's steps. `count` is the number of
-episodes or steps on all devices together, so each step follows a mean over the whole batch.
+Every gradient here is a sum over one device's steps. `count` is the number of episodes or steps
+on all devices together, so each step follows a mean over the whole batch.
 """
 
 from collections.abc import Callable

@@ -44,10 +44,11 @@ def sequence_indices(
     """The same as indices of environments. Each group of neighbours gives one to each minibatch."""
     size, groups = options.minibatches, sharding.local_envs // options.minibatches
     seeds = streams.seeds(streams.root(key), sharding.first_env() // size, groups)
-    bits = jax.vmap(
-        lambda x: jax.random.bits(streams.key(x, 0), (options.epochs, size), jnp.uint32)
-    )(seeds)
-    return (bits.argsort() + size * jnp.arange(groups)[:, None, None]).transpose(1, 2, 0)
+
+    def orders(seed: Array) -> Array:
+        return jax.random.bits(streams.key(seed, 0), (options.epochs, size), jnp.uint32).argsort()
+
+    return jnp.moveaxis(jax.vmap(orders)(seeds), 0, 2) + size * jnp.arange(groups)
 
 
 def check_sizes(parts: Parts[PPOOptions]) -> None:

@@ -24,11 +24,9 @@ def _on_one_vector(inner: Any) -> Any:
 def _adam(options: Options, learning_rate: Any, steps_per_update: int) -> Any:
     def rate_at(step: Array) -> Array:
         rate = value_at(learning_rate, step // steps_per_update)
-        if not options.decay_updates:
-            return rate
-        return rate * optax.linear_schedule(1.0, 0.05, options.decay_updates * steps_per_update)(
-            step
-        )
+        if options.decay_updates:
+            rate *= optax.linear_schedule(1.0, 0.05, options.decay_updates * steps_per_update)(step)
+        return rate
 
     rate = rate_at if options.decay_updates or callable(learning_rate) else learning_rate
     # Far too small to change an update, `eps_root` keeps meta-gradients finite at dead units.

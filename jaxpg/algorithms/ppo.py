@@ -43,7 +43,8 @@ def _until_target_kl(
     parts: Parts[PPOOptions], step: Callable[..., Any], state: State, indices: Array, count: int
 ) -> tuple[State, Progress, Array]:
     """A scan of `step` that stops once the KL has passed the target, and the steps that it took."""
-    start, step = (state.replace(actors=None), jnp.array(True)), jax.jit(step, inline=True)
+    start = state.replace(actors=None), jnp.array(True)
+    step = jax.jit(step, inline=True)  # so that it is traced once
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, start[0], indices[0])[1])
 
     def unless_stopped(carry: tuple[State, Array], index: Array) -> Any:
@@ -71,11 +72,9 @@ def _update(parts: Parts[PPOOptions], state: State, key: Array) -> tuple[State, 
     )
     experience = experience._replace(terms=(*experience.terms, log_probs))
     indices, minibatch = minibatches.deal(parts, experience, shuffle_key)
-    settings = (
-        value_at(options.clip, state.updates),
-        exploration.entropy_coef(options, state.updates),
-    )
-    objective = ModelObjective(policy, partial(_objective_and_diagnostics, *settings))
+    clip = value_at(options.clip, state.updates)
+    bonus = exploration.entropy_coef(options, state.updates)
+    objective = ModelObjective(policy, partial(_objective_and_diagnostics, clip, bonus))
     count = options.num_envs * options.rollout_steps // options.minibatches
 
     def step(state: State, index: Array) -> tuple[State, Progress]:

@@ -20,20 +20,21 @@ _BLOCK_STEPS = 20  # between looks at whether all episodes have ended
 
 
 def _scan(tuning: Tuning, step: Step, memory: PyTree, samples: PyTree) -> tuple[PyTree, PyTree]:
-    """Only what leads from one memory to the next is done step by step, and the rest at once."""
-    traced = program.trace(rewritings.faster(tuning, step), one_of(memory, 1), one_of(samples, 2))
-    if traced.has_effects:
+    """In one tile, only what leads from a memory to the next is done step by step."""
+    step, (steps, envs) = rewritings.faster(tuning, step), jax.tree.leaves(samples)[0].shape[:2]
+    traced = program.trace(step, one_of(memory, 1), one_of(samples, 2))
+    if traced.has_effects or envs > tuning.sequences_at_once(steps):
         return lax.scan(jax.vmap(step), memory, samples)
     count, structure = len(jax.tree.leaves(memory)), jax.tree.structure(memory)
     before, sample = traced.inputs[:count], traced.inputs[count:]
-    after, outputs, remembered = (
-        traced.outputs[:count],
-        traced.outputs[count:],
-        traced.downstream(before),
-    )
+    after, outputs = traced.outputs[:count], traced.outputs[count:]
+    remembered = traced.downstream(before)
     loop = [x for x in traced.needed(after) if remembered.intersection(x.outputs)]
     in_loop = set(before).union(*(x.outputs for x in loop))
-    taken_in = set(after).union(*(x.inputs for x in loop)) & traced.downstream(sample) - remembered
+    # What the loop takes from the work in front of it, and gives to the work behind it.
+    taken_in = set(after).union(*(x.inputs for x in loop)) & (
+        traced.downstream(sample) - remembered
+    )
     given_out = set(outputs).union(*(x.inputs for x in traced.needed(outputs, in_loop))) & in_loop
 
     def run(wanted: Any, given: dict[int, Array]) -> dict[int, Array]:
@@ -45,7 +46,6 @@ def _scan(tuning: Tuning, step: Step, memory: PyTree, samples: PyTree) -> tuple[
 
     columns = dict(zip(sample, jax.tree.leaves(samples), strict=True))
     early = jax.vmap(jax.vmap(partial(run, taken_in)))(columns)
-    steps = len(columns[sample[0]])
     last, late = lax.scan(jax.vmap(one_step), jax.tree.leaves(memory), early, steps)
     found = jax.vmap(jax.vmap(partial(run, outputs)))(columns | early | late)
     results = jax.tree.unflatten(jax.tree.structure(traced.result[1]), map(found.get, outputs))
