@@ -119,6 +119,7 @@ CASES = {
     "a mask": ("reinforce", choosing((3,), (3,)), {"num_envs": 9, "hidden": 5}),
     "a joint mask": ("reinforce", choosing((2, 3), (2, 3)), {"num_envs": 9, "hidden": 5}),
     "drawn physics": ("ppo", "CartPole-v1", {"randomize": {"gravity": (5, 15)}} | SHORT),
+    "memory": ("ppo", "CartPole-v1", {"memory": "gru", "shared_trunk": True} | SHORT),
     "own": ("ppo", "Pendulum-v1", {"rollout_steps": 3, "policy": Own(), "hidden": 3} | ONE_PASS),
 }
 
@@ -129,7 +130,7 @@ CASES = {
         (x, False)
         for x in ("REINFORCE", "a critic", "PPO", "a mask", "a joint mask", "drawn physics")
     ]
-    + [(x, True) for x in ("REINFORCE", "A2C", "own")],
+    + [(x, True) for x in ("REINFORCE", "A2C", "own", "memory")],
 )
 def test_the_kernels_give_the_references_update(emulator, monkeypatch, case, is_large):
     algo, env, options = CASES[case]

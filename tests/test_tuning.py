@@ -21,7 +21,9 @@ import jaxpg
 from jaxpg import backends
 from jaxpg.algorithms import optimizers
 from jaxpg.algorithms.metrics import value_diagnostics
+from jaxpg.cli import main
 from jaxpg.options import PPOOptions
+from jaxpg.runs import log
 
 KEY = jax.random.key(0)
 
@@ -91,6 +93,22 @@ def test_the_built_in_optimiser_is_optaxs_adam_at_any_size(rows):
     ours, _ = optimizers.for_policy_and_critic(PPOOptions(None), 1)
     theirs = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(0.003, eps=1e-5))
     assert_close(*jax.jit(lambda: (last_update(ours), last_update(theirs)))())
+
+
+def test_diagnostics_reach_the_csv_tensorboard_and_the_plot(tmp_path):
+    flags = "--algo ppo --preset none --num-envs 2 --hidden 2 --backend reference --tensorboard"
+    assert main(["train", *flags.split(), "--updates", "3", "--out", str(tmp_path / "run")]) == 0
+    algo, _ = jaxpg.load(run := tmp_path / "run")
+    logged, expected = log.read(run / "metrics.csv"), algo.train(algo.init(KEY), 3)[1]
+    events = b"".join(path.read_bytes() for path in (run / "tensorboard").iterdir())
+    assert main(["plot", str(run), "--out", str(chart := tmp_path / "all.svg")]) == 0
+    for name in log.DIAGNOSTICS:
+        np.testing.assert_allclose(logged[name], getattr(expected, name), rtol=1e-3, atol=1e-7)
+        assert name.encode() in events
+        assert name.replace("_", " ") in chart.read_text()
+    assert main(["plot", str(run), "--y", "Approx-KL,entropy", "--out", str(chart)]) == 0
+    assert "entropy" in chart.read_text()
+    assert "value loss" not in chart.read_text()
 
 
 def test_a_run_with_a_schedule_asks_for_it_again(tmp_path):
