@@ -216,6 +216,13 @@ def test_activations_are_held_for_one_tile_of_environments(backend):
     assert needs.temp_size_in_bytes < 8192 * 64 * 64 * 4  # one activation of the whole batch
 
 
+def test_the_memory_keeps_its_type_with_64_bit_observations():
+    with jax.enable_x64():
+        algo = jaxpg.a2c("MountainCarContinuous-v0", memory="lstm", hidden=(3,))
+        state = jax.eval_shape(algo.init, KEY)
+        assert jax.eval_shape(algo.step, state)[0].actors == state.actors
+
+
 class Growing(nn.GRUCell):
     def __call__(self, carry, observation):
         return jnp.append(carry, 0), observation

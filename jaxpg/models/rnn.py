@@ -3,6 +3,7 @@
 from typing import Any
 
 import flax.linen as nn
+import jax
 from jaxtyping import Array, PyTree
 
 from jaxpg import checks
@@ -48,5 +49,6 @@ class RNN(MLP):
 
     @nn.compact
     def __call__(self, carry: PyTree, observation: PyTree) -> tuple[PyTree, Any]:  # type: ignore[override]
-        carry, x = self._cell()(carry, self._trunk(observation, self.hidden[:-1]))
-        return carry, self._heads(x)
+        later, x = self._cell()(carry, self._trunk(observation, self.hidden[:-1]))
+        # 64-bit observations would widen it.
+        return jax.tree.map(lambda new, old: new.astype(old.dtype), later, carry), self._heads(x)

@@ -32,7 +32,9 @@ def _cond(call: Call, code: Code, operation: Operation, operands: list[Array]) -
     results = [Stored(code, like, varies=True) for like in operation.results]
     for number, program in enumerate(operation.programs()):
         with code.when(index[()] == number):
-            for result, value in zip(results, call(program, others), strict=True):
+            # Seen from in here, so that the work on them is not moved in front of the branch.
+            inside = [x.view() if isinstance(x, Stored) else x for x in others]
+            for result, value in zip(results, call(program, inside), strict=True):
                 result.assign(value)
     return list(results)
 

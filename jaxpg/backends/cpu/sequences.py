@@ -92,7 +92,7 @@ def _forward(
         else:
             memory, results = reference.step_if_inside(own, stand_in, memory, sample)
         value, extras = jax.tree.map(lambda x: jnp.where(counts, x, 0).sum(), results)
-        return (memory, value), extras
+        return (memory, value.astype(FLOAT)), extras
 
     (memory, _), pull_back, extras = jax.vjp(keep(step), params, memory, has_aux=True)
     return memory, extras, pull_back
