@@ -1,4 +1,4 @@
-"""What the diagnostics cost: training as it is, and with them left for the compiler to drop."""
+"""What the diagnostics cost: training as it is, and without them."""
 
 from typing import Any
 from unittest import mock
@@ -8,7 +8,7 @@ import jax
 import jaxpg
 from benchmarks.harness import Report
 from jaxpg import objectives
-from jaxpg.algorithms import ppo
+from jaxpg.algorithms import ppo, reinforce
 from jaxpg.bench.timing import race
 
 _CASES: list[tuple[str, dict[str, Any], int]] = [
@@ -33,11 +33,12 @@ def _row(name: str, options: dict[str, Any], updates: int) -> dict[str, Any]:
         state, metrics = bare.train(state, updates)
         return state, metrics._replace(diagnostics={})
 
-    # PPO's own are computed inside a kernel, where XLA cannot drop them.
-    with mock.patch.object(ppo, "_objective_and_diagnostics", _objective_alone):
+    # Some are computed inside a kernel, where XLA cannot drop them.
+    no_fit = mock.patch.object(reinforce, "ValueFit", of=mock.Mock(return_value=None))
+    with no_fit, mock.patch.object(ppo, "_objective_and_diagnostics", _objective_alone):
         compiled = jax.jit(without).lower(state).compile()
     sides = {"with": lambda: full.train(state, updates), "without": lambda: compiled(state)}
-    longer, shorter = (x["seconds"] for x in race(sides, rounds=100).values())
+    longer, shorter = (x["seconds"] for x in race(sides, rounds=200).values())
     return {
         "algorithm": name,
         "options": options,

@@ -15,12 +15,12 @@ from probes import (
     corridor,
     flat,
     random_like,
+    table,
 )
 
 import jaxpg
-from jaxpg import backends
 from jaxpg.algorithms import optimizers
-from jaxpg.algorithms.metrics import value_diagnostics
+from jaxpg.algorithms.value_fit import ValueFit
 from jaxpg.cli import main
 from jaxpg.options import PPOOptions
 from jaxpg.runs import log
@@ -35,22 +35,29 @@ def two_arms(**options):
     )
 
 
-@pytest.mark.parametrize("share", [0.7, 1])
-def test_value_diagnostics_equal_numpys_far_from_zero_and_over_devices(share):
+def test_value_diagnostics_equal_numpys_far_from_zero_and_over_devices():
     rng = np.random.default_rng(0)
-    targets, mask = rng.normal(1000, 0.5, (2, 30, 7)).astype("f4"), rng.random((2, 30, 7)) < share
-    mask[:, 0], backend = True, backends.resolve("auto")
-    values = np.where(mask, targets + rng.normal(0.3, 0.2, mask.shape), np.nan).astype("f4")
-    of_both = jax.jit(
-        jax.vmap(lambda *xs: value_diagnostics(*xs, "device", backend), axis_name="device")
-    )
-    found, errors = (
-        of_both(values, targets, None if mask.all() else mask),
-        np.float64(targets - values)[mask],
-    )
+    targets = rng.normal(1000, 0.5, (2, 30, 7)).astype("f4")
+    values = targets + rng.normal(0.3, 0.2, targets.shape).astype("f4")
+
+    def on_a_device(values, targets):
+        fit = ValueFit.of(values, targets, "device")
+        return fit.diagnostics([x.sum() for x in fit.terms(values, targets)], "device")
+
+    found = jax.jit(jax.vmap(on_a_device, axis_name="device"))(values, targets)
+    errors = np.float64(targets - values)
     np.testing.assert_allclose(found["value_loss"], (errors**2).mean() / 2, rtol=1e-4)
-    explained = 1 - errors.var() / np.float64(targets[mask]).var()
+    explained = 1 - errors.var() / np.float64(targets).var()
     np.testing.assert_allclose(found["explained_variance"], explained, rtol=1e-3)
+
+
+def test_reinforces_value_diagnostics_leave_the_padding_out():
+    networks = {"policy": Table((4, 2)), "critic": Table((4,))}
+    algo = jaxpg.reinforce(Tabular(corridor([1, 2, 4])), baseline="value", gamma=1, **networks)
+    _, metrics = algo.step(algo.init(KEY).replace(critic_params=table([7, 4, 0, 9])))
+    errors, targets = np.array([0, 2, 4]), np.array([7, 6, 4])
+    expected = (errors**2).mean() / 2, 1 - errors.var() / targets.var()
+    np.testing.assert_allclose([metrics.value_loss, metrics.explained_variance], expected, 1e-4)
 
 
 def test_target_kl_stops_after_the_first_step_that_finds_it_passed():

@@ -9,9 +9,10 @@ from jaxtyping import Array
 from jaxpg import returns, rollout
 from jaxpg.algorithms import critics, exploration, normalizers
 from jaxpg.algorithms.learning import Experience
-from jaxpg.algorithms.metrics import Totals, count_episodes, value_diagnostics
+from jaxpg.algorithms.metrics import Totals, count_episodes
 from jaxpg.algorithms.parts import Parts
 from jaxpg.algorithms.state import State
+from jaxpg.algorithms.value_fit import ValueFit
 from jaxpg.models import Model
 from jaxpg.options import A2COptions
 from jaxpg.recurrence import History
@@ -70,5 +71,6 @@ def collect(
     totals = Totals(*episodes, jnp.int32(reward.size), entropy)
     terms = played.action, advantages
     experience = Experience(played.observation, terms, targets, None, history, critic_history)
-    diagnostics = value_diagnostics(values, targets, None, axis_name, backend)
+    fit = ValueFit.of(values, targets, axis_name)
+    diagnostics = fit.diagnostics([x.sum() for x in fit.terms(values, targets)], axis_name)
     return state, Batch(played, experience, totals, diagnostics)

@@ -29,8 +29,8 @@ class Experience(NamedTuple):
     """What one step of learning is given. All but the histories are (time, env) arrays."""
 
     observation: PyTree
-    terms: tuple[Array, ...]  # what the policy's objective takes, after its prediction
-    targets: Steps | None  # for the values
+    terms: tuple[PyTree, ...]  # what the policy's objective takes, after its prediction
+    targets: Steps  # for the values
     mask: Mask | None = None
     history: History = History()
     critic_history: History = History()
@@ -64,7 +64,7 @@ def _with_value_loss(of_step: Callable[..., Any], value_coef: Any) -> Callable[.
 def _update_critic(
     parts: Parts, state: State, batch: Experience, count: int
 ) -> tuple[State, Array]:
-    if parts.critic is None or batch.targets is None:
+    if parts.critic is None:
         return state, jnp.zeros(())
     total = gradient.critic_gradient(
         normalizers.with_normalized_observations(parts.critic.model, state.observation_stats),

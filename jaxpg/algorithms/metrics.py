@@ -3,11 +3,9 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
 from jaxpg.algorithms.state import Actors
-from jaxpg.backends import Backend
 from jaxpg.collectives import AxisName, global_sum
 from jaxpg.returns import Mask, Steps
 
@@ -75,33 +73,6 @@ def count_episodes(
     total_steps, episode_length = split(actors.episode_length, jnp.ones_like(reward))
     actors = actors.replace(episode_return=episode_return, episode_length=episode_length)
     return actors, (ended.sum(dtype=jnp.int32), total_reward, total_steps)
-
-
-def value_diagnostics(
-    values: Steps, targets: Steps, mask: Mask | None, axis_name: AxisName, backend: Backend
-) -> dict[str, Array]:
-    """How well the values fitted, on all devices, before they were trained on these targets."""
-    steps = values, targets = lax.stop_gradient((values, targets))
-    # Counted from the means of the first step, squares keep their digits however large the returns.
-    firsts = jnp.stack([targets[0] - values[0], targets[0], jnp.ones_like(targets[0])])
-    *totals, envs = global_sum(firsts.sum(1), axis_name)
-    first_error, first_target = (total / envs for total in totals)
-
-    def powers(step: tuple[Array, Array]) -> list[Array]:
-        error, target = step[1] - step[0] - first_error, step[1] - first_target
-        return [jnp.ones_like(error, jnp.int32), error, target, error**2, target**2]
-
-    if mask is None:
-        sums = list(map(jnp.sum, powers(steps)))
-    else:  # a back end skips the padding
-        _, sums = backend.summed_gradient(lambda _, step: (0.0, powers(step)), (), steps, mask)
-    count, *sums = global_sum(sums, axis_name)
-    error, target, error_squared, target_squared = (total / count for total in sums)
-    unexplained, variance = error_squared - error**2, target_squared - target**2
-    return {
-        "value_loss": (unexplained + (first_error + error) ** 2) / 2,
-        "explained_variance": jnp.where(variance > 0, 1 - unexplained / variance, jnp.nan),
-    }
 
 
 def summarize(

@@ -1,6 +1,6 @@
 """REINFORCE: whole episodes, with each log-probability weighted by the return that followed."""
 
-from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -10,9 +10,10 @@ from jaxpg.algorithms import critics, exploration, learning, normalizers
 from jaxpg.algorithms.algorithm import Algorithm
 from jaxpg.algorithms.keywords import keywords_from
 from jaxpg.algorithms.learning import Experience
-from jaxpg.algorithms.metrics import Metrics, Totals, summarize, value_diagnostics
+from jaxpg.algorithms.metrics import Metrics, Totals, summarize
 from jaxpg.algorithms.parts import Parts, build_parts
 from jaxpg.algorithms.state import State
+from jaxpg.algorithms.value_fit import ValueFit
 from jaxpg.backends import ModelObjective
 from jaxpg.options import ReinforceOptions
 
@@ -36,11 +37,7 @@ def update(parts: Parts[ReinforceOptions], state: State, key: Array) -> tuple[St
     )
     to_go = returns.discounted_sums(reward, options.gamma, backend=backend)  # padding holds zeros
 
-    values, targets, diagnostics = None, None, {}
-    if options.baseline == "value":
-        values, targets = critics.values(parts, state, played), to_go
-        diagnostics = value_diagnostics(values, targets, mask, axis_name, backend)
-
+    values = critics.values(parts, state, played) if options.baseline == "value" else None
     weights = returns.weights(
         to_go,
         mask,
@@ -50,19 +47,25 @@ def update(parts: Parts[ReinforceOptions], state: State, key: Array) -> tuple[St
         values=values,
         axis_name=axis_name,
     )
-    of_step = partial(
-        gradient.objective_and_entropy, exploration.entropy_coef(options, state.updates)
-    )
+    bonus = exploration.entropy_coef(options, state.updates)
+    fit = None if values is None else ValueFit.of(values, to_go, axis_name)
+
+    # The diagnostics are summed along with the gradient, which skips the padding.
+    def of_step(prediction: Any, action: Array, weight: Array, value_and_target: Any) -> Any:
+        gain, entropy = gradient.objective_and_entropy(bonus, prediction, action, weight)
+        return gain, (entropy, fit and fit.terms(*value_and_target))
+
     objective = ModelObjective(policy, of_step, played.distribution)
-    experience = Experience(played.observation, (played.action, weights), targets, mask)
-    state, (norm, critic_norm, entropy) = learning.improve(
-        parts, state, objective, experience, options.num_envs
-    )
+    terms = played.action, weights, fit and (values, to_go)
+    batch = Experience(played.observation, terms, to_go, mask)
+    state, progress = learning.improve(parts, state, objective, batch, options.num_envs)
+    norm, critic_norm, (entropy, fit_sums) = progress
     state = normalizers.add_observations(state, played, axis_name)
 
     # Floats add up faster, and count an episode's steps exactly.
     steps = mask.sum(0, float).astype(jnp.int32).sum(dtype=jnp.int32)
     totals = Totals(jnp.int32(mask.shape[1]), played.reward.sum(), steps, steps, entropy)
+    diagnostics = fit.diagnostics(fit_sums, axis_name) if fit else {}
     return state, summarize(totals, norm, critic_norm, axis_name, diagnostics)
 
 
