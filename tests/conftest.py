@@ -14,7 +14,9 @@ jax.config.update("jax_num_cpu_devices", 4)
 os.environ["JAX_COMPILATION_CACHE_DIR"] = ""
 # XLA's older CPU emitters compile in a third of the time. CI's own commands use the newer ones.
 os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+    "XLA_FLAGS",
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+    " --xla_cpu_parallel_codegen_split_count=1",  # the tests' workers already fill the cores
 )
 # Much of the tests' time is tracing, which these two shorten.
 gc.set_threshold(200_000)

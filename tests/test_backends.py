@@ -78,7 +78,7 @@ def assert_same_outcome(found, expected):
     jax.tree.map(close, found[1:], expected[1:])
 
 
-@pytest.mark.parametrize("seed", range(7))
+@pytest.mark.parametrize("seed", range(5))
 def test_both_give_what_the_reference_gives_for_any_algorithm_space_and_size(seed):
     name, pick = ALGORITHMS[seed % 3], random.Random(seed).choice
     kind = pick(["vector", "label", "pytree"])

@@ -29,7 +29,8 @@ COMPILED = [
 @pytest.mark.parametrize("name", NAMES)
 @compiler.dry_run()  # kernels are written, and not compiled
 def test_every_environment_traces(name):
-    for algo in jaxpg.reinforce(name.upper(), hidden=(4,)), jaxpg.a2c(name, hidden=(4,)):
+    plain = jaxpg.reinforce(name.upper(), hidden=(4,), backend="reference")
+    for algo in plain, jaxpg.a2c(name, hidden=(4,)):
         state = jax.eval_shape(algo.init, KEY)
         after, _ = jax.eval_shape(algo.step, state)
         assert after == state

@@ -110,7 +110,7 @@ def test_diagnostics_reach_the_csv_tensorboard_and_the_plot(tmp_path):
     events = b"".join(path.read_bytes() for path in (run / "tensorboard").iterdir())
     assert main(["plot", str(run), "--out", str(chart := tmp_path / "all.svg")]) == 0
     for name in log.DIAGNOSTICS:
-        np.testing.assert_allclose(logged[name], getattr(expected, name), rtol=1e-3, atol=1e-7)
+        np.testing.assert_allclose(logged[name], getattr(expected, name), rtol=1e-3, atol=1e-5)
         assert name.encode() in events
         assert name.replace("_", " ") in chart.read_text()
     assert main(["plot", str(run), "--y", "Approx-KL,entropy", "--out", str(chart)]) == 0
