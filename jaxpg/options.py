@@ -130,7 +130,7 @@ class Options:
     initial_std: float = _real(
         1.0, checks.positive, "Starting deviation of continuous actions, in the MLP's units."
     )
-    min_std: float = _real(0.05, checks.non_negative, "Training takes it no lower than this.")
+    min_std: float = _real(0.05, checks.non_negative, "The floor under that deviation.")
     scale_actions: bool = _option(
         True, checks.flag, "The MLP acts in half-widths of a finite Box, from its centre."
     )
