@@ -42,9 +42,8 @@ def shards_for(count: int) -> int:
 
 
 def _lanes_and_shards(machine: Machine, traced: Traced, count: int) -> tuple[int, int]:
-    if (
-        traced.program.work() > _HEAVY
-    ):  # wider tiles would outgrow the cache, or be too few to share
+    if traced.program.work() > _HEAVY:
+        # Wider tiles would outgrow the cache, or be too few to share.
         lanes = 2 * machine.register_lanes
         return lanes, max(shards_for(count), min(count // lanes, 2))
     widths = [machine.register_lanes * n for n in (1, 2, 4) if n <= machine.widest_tile]

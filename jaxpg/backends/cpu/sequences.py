@@ -25,6 +25,7 @@ from jaxpg.backends.cpu.vectors import FLOAT, LONG, Index
 from jaxpg.backends.interface import Mask, SequenceObjective, Step
 from jaxpg.backends.lanes.operations import UnsupportedError
 from jaxpg.backends.xla import sequences as on_xla
+from jaxpg.backends.xla.tiles import column_ends
 from jaxpg.backends.xla.tuning import CPU
 from jaxpg.sizes import one_of, size_in_bytes
 
@@ -33,17 +34,13 @@ from jaxpg.sizes import one_of, size_in_bytes
 _WAYS_TO_KEEP = (lambda step: step, 2**24), (partial(jax.checkpoint, prevent_cse=False), 2**29)
 
 
-def _lengths(mask: Mask) -> Array:
-    return jnp.where(mask, jnp.arange(1, len(mask) + 1, dtype=jnp.int32)[:, None], 0).max(0)
-
-
 def map_sequences(
     machine: Machine, step: Step, memory: PyTree, samples: PyTree, mask: Mask | None
 ) -> tuple[PyTree, PyTree]:
     _, (steps, _) = one_sample(samples, mask)
     lengths = None
     if mask is not None:
-        step, lengths = reference.skipping_padding(step, samples, mask), _lengths(mask)
+        step, lengths = reference.skipping_padding(step, samples, mask), column_ends(mask)
         samples = samples, mask
 
     def advance(carry: tuple[PyTree, Any], time: Array, sample: PyTree) -> Any:
@@ -129,7 +126,7 @@ def sequence_gradient(
     lanes = max(lanes_for(machine, envs), machine.register_lanes)
     ahead, back, constants = _both_ways(traced, fixed, like, one, steps * lanes)
 
-    lengths, tiles = None if mask is None else _lengths(mask), -(-envs // lanes)
+    lengths, tiles = None if mask is None else column_ends(mask), -(-envs // lanes)
     operands = (constants, fixed), memory, (samples, mask), lengths
     kernel = Kernel(machine, lanes, operands, (back.result[0], ahead.result[1]))
     code, (pointers, firsts, series, ends) = kernel.work, kernel.operands()

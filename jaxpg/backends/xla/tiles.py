@@ -20,6 +20,11 @@ from jaxpg.sizes import even_split, take
 _FEWEST_ROWS = 20
 
 
+def column_ends(mask: Mask) -> Array:
+    """For each environment, the step after its last one inside `mask`."""
+    return jnp.where(mask, jnp.arange(1.0, len(mask) + 1)[:, None], 0).max(0).astype(jnp.int32)
+
+
 def _fold(
     tuning: Tuning,
     absorb: Callable[[Any, PyTree, Array, Array], Any],
@@ -35,7 +40,7 @@ def _fold(
     def plan(mask: Mask) -> tuple[Array, Array, Array]:
         """The order of the environments, the step at which each column ends, and a valid step."""
         # Sorted by length, long episodes share tiles, and so does the padding of short ones.
-        ends = jnp.where(mask, jnp.arange(1.0, steps + 1)[:, None], 0).max(0).astype(jnp.int32)
+        ends = column_ends(mask)
         order = jnp.argsort(-ends) if column_tiles > 1 else jnp.arange(envs)
         tile_ends = jnp.pad(ends[order], (0, column_tiles * columns - envs))
         longest = ends.argmax()
