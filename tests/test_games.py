@@ -1,6 +1,8 @@
 """Matrix games and the riddle, against closed forms and a linear program."""
 
 import itertools
+from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -125,6 +127,26 @@ def test_a_batch_of_random_games_converges_under_vmap():
     states, _ = jax.jit(jax.vmap(lambda payoff: solve(payoff, 20_000)))(payoffs)
     for payoff, row, column in zip(payoffs, *probabilities(states), strict=True):
         assert (payoff @ column).max() - (row @ payoff).min() < 1e-3
+
+
+def test_solve_reaches_its_tolerance_in_every_one_of_96_random_games(monkeypatch):
+    # One program for them all, in place of one for each.
+    train = jax.jit(
+        lambda payoff, state, count: games.self_play(payoff).train(state, count), static_argnums=2
+    )
+    init = games.self_play(np.eye(50)).init
+    monkeypatch.setattr(
+        "jaxpg.games.solving.self_play",
+        lambda payoff: SimpleNamespace(init=init, train=partial(train, payoff)),
+    )
+    for index, payoff in enumerate(np.random.default_rng(0).normal(size=(96, 50, 50))):
+        found = games.solve(payoff)
+        gap = (payoff @ found.column).max() - (found.row @ payoff).min()
+        assert found.converged
+        assert found.nash_conv == pytest.approx(gap)
+        assert gap <= 1e-3
+        if index < 5:
+            assert found.value == pytest.approx(linear_program(payoff)[0], abs=gap)
 
 
 def test_nash_conv_of_rock_paper_scissors():
