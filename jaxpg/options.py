@@ -6,7 +6,7 @@ module does not import JAX, so that `jaxpg --help` answers at once.
 
 import copy
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -55,6 +55,14 @@ OPTIMIZER_OPTIONS = (
 )
 # The same weights give other actions if one of these changes.
 MEANING_OPTIONS = ("activation", "scale_actions", "scale_observations")
+# Saved weights go with these, wherever they are taken.
+NETWORK_OPTIONS = (
+    *MLP_OPTIONS,
+    "scale_actions",
+    "shared_trunk",
+    "mask_actions",
+    "normalize_observations",
+)
 
 
 _OBJECTS_HELP = {
@@ -80,6 +88,10 @@ class Inherited(NamedTuple):
     """An option's value that the caller did not give, so that it may go unused."""
 
     value: Any
+
+
+def value_of(option: Any) -> Any:
+    return option.value if isinstance(option, Inherited) else option
 
 
 def _option(default: Any, check: Callable[..., Any], help: str, traceable: bool = False) -> Any:
@@ -170,9 +182,9 @@ class Options:
     @classmethod
     def from_keywords(cls, *env: Any, **keywords: Any) -> Self:
         """Options that know which of them were given, even if with the default value."""
-        inherited = {name: x.value for name, x in keywords.items() if isinstance(x, Inherited)}
-        options = cls(*env, **keywords | inherited)
-        object.__setattr__(options, "given", frozenset(keywords.keys() - inherited))
+        options = cls(*env, **{name: value_of(x) for name, x in keywords.items()})
+        given = frozenset(name for name, x in keywords.items() if not isinstance(x, Inherited))
+        object.__setattr__(options, "given", given)
         return options
 
     def completed(self, discrete: bool) -> Self:
@@ -263,9 +275,19 @@ ALGORITHMS: Mapping[str, type[Options]] = {
 }
 
 
+def keywords_of(algorithm: str) -> set[str]:
+    return {entry.name for entry in fields(ALGORITHMS[algorithm])}
+
+
+def shared_out(algorithms: Sequence[str], keywords: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """For each algorithm, the keywords that it has. Raises if none has one of them."""
+    check_keywords(algorithms[0], set(keywords).difference(*map(keywords_of, algorithms)))
+    return [{n: x for n, x in keywords.items() if n in keywords_of(algo)} for algo in algorithms]
+
+
 def check_keywords(algorithm: str, names: Iterable[str]) -> None:
     """Raise, naming the option, unless the algorithm has every one of them."""
-    known = {name: {entry.name for entry in fields(kind)} for name, kind in ALGORITHMS.items()}
+    known = {name: keywords_of(name) for name in ALGORITHMS}
     for name in sorted(set(names) - known[algorithm]):
         if owners := [owner for owner in known if name in known[owner]]:
             raise TypeError(f"{algorithm} has no option {name}; it is for {' and '.join(owners)}")

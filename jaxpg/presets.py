@@ -13,6 +13,7 @@ from jaxpg.options import (
     MLP_OPTIONS,
     OPTIMIZER_OPTIONS,
     TRUNK_OPTIONS,
+    Inherited,
 )
 
 if TYPE_CHECKING:
@@ -44,9 +45,15 @@ class Preset:
         is_own = any(overrides.get(name) is not None for name in ("policy", "critic"))
         if is_own or not (has_critic and overrides.get("shared_trunk", True)):
             moot += TRUNK_OPTIONS
-        if isinstance(overrides.get("env_params"), Mapping):
-            overrides["env_params"] = {**options.get("env_params", {}), **overrides["env_params"]}
-        return {name: value for name, value in options.items() if name not in moot} | overrides
+        if isinstance(changes := overrides.get("env_params"), Mapping):
+            overrides["env_params"] = {**options.get("env_params", {}), **changes}
+            if isinstance(drawn := options.get("randomize"), Mapping):
+                fixed = set(map(checks.plain, changes))  # and so no longer drawn
+                options["randomize"] = {
+                    n: x for n, x in drawn.items() if checks.plain(n) not in fixed
+                }
+        kept = {n: x for n, x in options.items() if n not in moot or isinstance(x, Inherited)}
+        return kept | overrides
 
     def build(self, **overrides: Any) -> "Algorithm":
         """The algorithm with these settings. Keywords override them, `env` included."""

@@ -1,5 +1,7 @@
 import gc
+import json
 import os
+from functools import partial
 from importlib.util import find_spec
 
 import jax
@@ -7,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from jaxpg.backends.cpu import machine
+from jaxpg.cli import main
 
 # Before gymnax is imported, since that starts the backend.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -26,7 +29,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def with_a_large_frame(function):
+    return function()
+
+
+# CPython maps and unmaps memory whenever its stack crosses a 16 kB edge, as tracing does all the
+# time. A frame of this size gets a block of 2 MB, and leaves half of it for those that it calls.
+with_a_large_frame.__code__ = with_a_large_frame.__code__.replace(co_stacksize=2**17)
+
+
 def pytest_runtest_setup(item):
+    item.runtest = partial(with_a_large_frame, item.runtest)
     # LLVM's optimiser is wasted on a CPU's tiny batches. XLA's own passes still run.
     is_for_a_gpu = jax.default_backend() == "gpu" or item.get_closest_marker("cards")
     jax.config.update("jax_disable_most_optimizations", not is_for_a_gpu)
@@ -38,8 +51,28 @@ def pytest_runtest_setup(item):
         pytest.skip("the native kernels do not run on this platform")
     if item.get_closest_marker("kernels") and jax.__version_info__ < (0, 11):
         pytest.skip("the kernels need JAX 0.11")
+    if item.get_closest_marker("onnx") and not find_spec("jax2onnx"):
+        pytest.skip("needs the onnx extra")
     if item.get_closest_marker("cards") and not find_spec("jax_cuda13_plugin"):
         pytest.skip("needs JAX's CUDA plugin")
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs a command in an empty folder, and gives its status, standard output and error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return lambda *words: (main([str(word) for word in words]), *capsys.readouterr())
+
+
+@pytest.fixture
+def result(run):
+    def parse(*words):
+        status, out, err = run(*words, "--json")
+        assert status == 0, err
+        return json.loads(out)
+
+    return parse
 
 
 @pytest.fixture

@@ -214,6 +214,22 @@ def assert_same_state(actual, expected):
     jax.tree.map(lambda *pair: np.testing.assert_array_equal(*pair, strict=True), actual, expected)
 
 
+def assert_refused(outcome, cause):
+    """Of a command: in one line."""
+    status, out, err = outcome
+    assert status != 0
+    assert not out
+    assert err.count("\n") == 1
+    assert cause in err
+
+
+def small_policy():
+    return nn.Sequential([nn.Dense(3), nn.tanh, nn.Dense(2)])
+
+
+small_critic = nn.Dense(1)
+
+
 def coin():
     """For the command line, as `probes:coin`."""
     return bandit(lambda action: 1.0 * action)

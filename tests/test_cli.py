@@ -1,46 +1,17 @@
 """The commands, called in this process. Those that need a real one are in test_crashes.py."""
 
-import csv
-import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from PIL import Image
-from probes import assert_same_state
+from probes import assert_refused, assert_same_state
 
 import jaxpg
-from jaxpg.cli import main
 from jaxpg.runs import log, pictures
 
 SMALL = "--num-envs", 4, "--hidden", 5
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    """Runs a command in an empty folder, and gives its status, standard output and error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    return lambda *words: (main([str(word) for word in words]), *capsys.readouterr())
-
-
-@pytest.fixture
-def result(run):
-    def parse(*words):
-        status, out, err = run(*words, "--json")
-        assert status == 0, err
-        return json.loads(out)
-
-    return parse
-
-
-def assert_refused(outcome, cause):
-    status, out, err = outcome
-    assert status != 0
-    assert not out
-    assert err.count("\n") == 1
-    assert cause in err
 
 
 def test_train_then_every_command_that_it_suggests(run, result, tmp_path):
@@ -82,28 +53,6 @@ def test_resume_equals_an_uninterrupted_run(result, run, tmp_path):
     assert "déjà vu" in (tmp_path / "both.svg").read_text("utf-8")
 
 
-def test_an_own_environment_is_imported_only_when_it_is_named_again(run, result):
-    trained = result("train", "probes:coin", *SMALL, "--out", "own")
-    assert trained["mean_return"] > 0.8
-    assert_refused(run("eval", "own"), "--env module:function")
-    assert result("eval", "own", "--env", "probes:coin")["mean_return"] > 0.8
-    assert_refused(run("render", "own", "--env", "probes:coin"), "there is no picture")
-
-
-def test_sweep_writes_tables_a_chart_and_runs(result, tmp_path):
-    grid = "--grid", "Learning-Rate=0,3e-2", "--seeds", 3, "--updates", 40, "--solved", 0.9
-    swept = result("sweep", "probes:coin", *grid, *SMALL, "--keep", 1, "--out", "grid")
-    assert [(row["learning_rate"], row["solved"]) for row in swept["ranking"]] == [
-        (0.03, 1),
-        (0, 0),
-    ]
-    with (tmp_path / "grid/members.csv").open() as file:
-        assert [row["seed"] for row in csv.DictReader(file)] == list("012012")
-    assert (tmp_path / "grid/curves.png").stat().st_size > 10_000
-    assert result("eval", "grid/best", "--env", "probes:coin")["mean_return"] > 0.9
-    assert result("eval", "grid/member-1", "--env", "probes:coin")["mean_return"] < 0.7
-
-
 def test_riddle(result, run, tmp_path):
     solved = result("riddle", "--plot", "riddle.png")
     assert solved["value"] == pytest.approx(16, abs=1e-3)
@@ -133,6 +82,20 @@ def test_riddle(result, run, tmp_path):
         ("render nowhere --out a.mp4", "must end in .gif"),
         ("sweep --grid gamma=", "NAME=VALUE"),
         ("sweep --grid gamma=1 --gamma 0.5", "given twice"),
+        ("sweep --grid algo=ppo,dqn", "unknown algo 'dqn'"),
+        ("sweep --grid algo=a2c,reinforce --epochs 2", "it is for ppo"),
+        ("sweep --seeds 1e9", "the limit is 10,000"),
+        ("sweep --seeds 1e4 --grid gamma=.1,.2,.3,.4 num_envs=1,2,3", "the limit is 100,000"),
+        ("sweep --seeds 1e4 --updates 1e8", "half of the memory"),
+        ("sweep --keep 8", "0 to 7"),
+        ("train --policy net", "module:function"),
+        ("train --policy probes:table", "called with no arguments"),
+        ("train --policy probes:small_policy --hidden 3", "hidden has no effect"),
+        ("train --policy elsewhere/probes.py:small_policy", "probes is already"),
+        ("train --start-from nowhere", "is not a run"),
+        ("train --eval-every 0", "--eval-every"),
+        ("export nowhere", "is not a run"),
+        ("game nowhere.csv", "cannot read nowhere.csv"),
         ("riddle --gap 29", "no placement"),
     ],
 )
@@ -148,6 +111,8 @@ def test_bad_input_gets_one_line_and_leaves_nothing(run, tmp_path, words, cause)
         "sweep --updates 1e6 --out taken/below",
         r"sweep --updates 1e6 --out back\slash",
         "sweep --updates 1e6",
+        "train --updates 1e6 --out taken/below",
+        "export anywhere --out taken/policy.onnx",
         "riddle --updates 1e8 --plot taken/riddle.png",
         "riddle --updates 1e8 --plot folder.png",
     ],
@@ -174,7 +139,7 @@ def test_help_does_not_import_jax():
     program = """
 import sys
 from jaxpg.cli import main
-for command in "train resume eval render plot sweep riddle".split():
+for command in "train resume eval render plot export sweep game riddle".split():
     assert main([command, "--help"]) == 0
 assert "jax" not in sys.modules
 """

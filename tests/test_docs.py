@@ -39,9 +39,14 @@ def test_the_python_examples_run_and_their_assertions_hold(page):
         subprocess.run([sys.executable, "-c", alone], check=True)
 
 
-def test_the_command_line_examples_run():
-    (script,) = blocks(ROOT / "docs/command-line.md", "sh")
+@pytest.mark.parametrize("name", ["command-line.md", "experiments.md", "games.md"])
+def test_the_command_line_examples_run(name, capsys):
+    page = ROOT / "docs" / name
+    for kind, title in re.findall(r'^```(\w+ title="(.*)")', page.read_text("utf-8"), re.MULTILINE):
+        Path(title).write_text(*blocks(page, kind), "utf-8")
+    (script,) = blocks(page, "sh")
     assert {main(shlex.split(line)[1:]) for line in script.splitlines()} == {0}
+    assert capsys.readouterr().out.startswith("".join(blocks(page, 'text title="output"')))
 
 
 def test_two_hosts_give_what_one_process_gives():

@@ -48,6 +48,7 @@ class Algorithm:
         policy, critic: The networks, whose variables are `state.params` and `state.critic_params`.
             With a shared trunk, the critic is None.
         batch_bytes: About the memory that one update needs.
+        batch_steps: The most steps that one update plays.
         unused_options: Those whose values make no difference here.
 
     Example:
@@ -65,6 +66,7 @@ class Algorithm:
         self.task, self.env, self.env_params = parts.task, parts.task.env, parts.task.params
         self.policy, self.critic = parts.policy.network, parts.critic and parts.critic.network
         self.batch_bytes = footprint.check_update(parts, steps)
+        self.batch_steps = parts.options.num_envs * steps
         self.unused_options = parts.unused_options
 
         self._parts = parts

@@ -60,6 +60,12 @@ def batch_sizes_to_try(device: Any) -> tuple[int, ...]:
     return (16, 64, 256, 1024, 4096) if is_cpu(device) else (256, 4096, 16_384, 65_536, 262_144)
 
 
+def members_to_keep_busy(device: Any, steps: int) -> int:
+    """How many runs of so many steps to train at once. An accelerator can use all that fit."""
+    cores = usable_cores()
+    return max(cores * 2**24 // steps, cores) if is_cpu(device) else sys.maxsize
+
+
 def sharing_one_memory(devices: Sequence[Any]) -> int:
     """How many of these devices, all on one host, draw on the same `memory_bytes`."""
     return max(sum(map(is_cpu, devices)), 1)
@@ -90,9 +96,13 @@ def usable_cores(root: Path = Path("/")) -> int:
     return min([len(os.sched_getaffinity(0)), *quotas])
 
 
+def host_memory_bytes() -> int:
+    return min([psutil.virtual_memory().total, *container_limits()])
+
+
 def memory_bytes(device: Any) -> int:
     """A device's own capacity, or else the host's or its container's."""
     if not is_present(device):
         return sys.maxsize
     own = (device.memory_stats() or {}).get("bytes_limit")
-    return own or min([psutil.virtual_memory().total, *container_limits()])
+    return own or host_memory_bytes()

@@ -27,7 +27,7 @@ def relative_error(found: Any, wanted: Any) -> float:
 
 def for_comparing(preset: Preset, backend: str, **options: Any) -> Algorithm:
     """Its policy starts far from uniform, and its steps are the gradient, which Adam's are not."""
-    own = {} if "policy" in options else {"weight_init": "uniform"}
+    own = {} if "policy" in {**preset.options, **options} else {"weight_init": "uniform"}
     plain = {"optimizer": optax.sgd(0.1), "entropy_coef": 0.01}
     return preset.build(backend=backend, **own | plain | options)
 

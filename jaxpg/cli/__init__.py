@@ -18,17 +18,27 @@ _COMMANDS = {
     "eval": "Measure a saved policy on fresh episodes.",
     "render": "Make a GIF of a saved policy playing.",
     "plot": "Draw the learning curves of saved runs.",
+    "export": "Write a saved policy as an ONNX model.",
     "sweep": "Train a grid of settings and seeds as one program.",
     "bench": "Check the back ends, and time them over batch sizes.",
+    "game": "Solve a zero-sum game from a table of payoffs.",
     "riddle": "Solve the ruby riddle by self-play.",
 }
 _FUNCTIONS = {"eval": "evaluate"}
+
+
+def _read_config(*arguments: Any) -> None:
+    from jaxpg.cli import config  # which `jaxpg --help` does without
+
+    config.fill_in(*arguments)
+
 
 app = App(
     name="jaxpg",
     help="Policy-gradient reinforcement learning in JAX.",
     version=lambda: version("jaxpg"),
     default_parameter=Parameter(negative=()),
+    config=_read_config,
     result_action="return_int_as_exit_code_else_zero",
     print_error=False,
     exit_on_error=False,

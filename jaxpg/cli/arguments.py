@@ -52,9 +52,14 @@ RunPath = Annotated[Path, Parameter(help="A run's directory.")]
 OptionalPath = Annotated[Path | None, _PATH]
 ChartPath = Annotated[Path | None, _file(".png", ".svg", ".pdf", ".jpg")]
 GifPath = Annotated[Path | None, _file(".gif")]
+OnnxPath = Annotated[Path | None, _file(".onnx")]
 Greedy = Annotated[bool, Parameter(help="Take the likeliest action, and do not sample.")]
-OwnEnv = Annotated[
-    str | None, Parameter(help="module:function again, for a run on your own environment.")
+Switch = Annotated[bool, Parameter(negative=None)]  # a file may have turned it on
+EvalEvery = Annotated[
+    OptionalCount, Parameter(help="Evaluate after every N updates, and log it.", metavar="N")
+]
+KeepBest = Annotated[
+    Switch, Parameter(help="Keep the state that evaluates best, as the run best/ inside this one.")
 ]
 EnvParams = Annotated[
     list[str] | None,

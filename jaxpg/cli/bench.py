@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from jaxpg.cli import environments, output, process
+from jaxpg.cli import output, own_code, process
 from jaxpg.cli.arguments import Count, Json
 from jaxpg.cli.settings import Settings, choose
 
@@ -69,14 +69,12 @@ def bench(
 
     from jaxpg.bench import survey
 
-    keywords = environments.env_keywords(preset)
-    result: dict[str, Any] = {
-        "env": preset.env if environments.is_own(preset.env) else keywords["env"]
-    }
-    result |= {"algo": preset.algo, "options": dict(preset.options)}
+    ready = own_code.with_objects(preset)
+    env = preset.env if own_code.is_own(preset.env) else ready.options["env"]
+    result: dict[str, Any] = {"env": env, "algo": preset.algo, "options": dict(preset.options)}
     if card is None:
         only_size = bool(settings and settings.num_envs)
-        result |= survey.timings(preset, keywords, only_size, deadline, output.note)
+        result |= survey.timings(ready, only_size, deadline, output.note)
     else:
-        result |= survey.costs(preset, keywords, card, output.note)
+        result |= survey.costs(ready, card, output.note)
     (output.print_json if json else _print)(result)

@@ -2,8 +2,9 @@
 
 import math
 
-from jaxpg.cli import environments, output
-from jaxpg.cli.arguments import Count, EnvParams, Greedy, Json, OwnEnv, Randomize, RunPath, Seed
+from jaxpg.cli import output, reopening
+from jaxpg.cli.arguments import Count, EnvParams, Greedy, Json, Randomize, RunPath, Seed
+from jaxpg.cli.reopening import OwnCode
 from jaxpg.cli.settings import physics
 from jaxpg.runs.directory import RunDirectory
 
@@ -15,10 +16,10 @@ def evaluate(
     episodes: Count = 100,
     greedy: Greedy = False,
     seed: Seed = 0,
-    env: OwnEnv = None,
     env_params: EnvParams = None,
     randomize: Randomize = None,
     json: Json = False,
+    code: OwnCode | None = None,
 ) -> None:
     """Measure a saved policy on fresh episodes.
 
@@ -28,16 +29,12 @@ def evaluate(
         episodes: How many to play.
         seed: Seeds them.
     """
-    run = RunDirectory(directory)
-    algo = environments.rebuild_to_play(run.read_record(), env, **physics(env_params, randomize))
+    algo, state = reopening.to_play(RunDirectory(directory), code, **physics(env_params, randomize))
 
     import jax
     import numpy as np
     from scipy import special
 
-    from jaxpg.runs import saving
-
-    state = saving.restore(run, algo)
     returns = np.asarray(algo.evaluate(state, jax.random.key(seed), episodes, greedy), float)
     mean, deviation = returns.mean(), returns.std(ddof=1) if episodes > 1 else math.nan
     margin = special.stdtrit(episodes - 1, 0.975) * deviation / math.sqrt(episodes)

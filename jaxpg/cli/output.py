@@ -54,6 +54,12 @@ def new_directory(name: str) -> Path:
             return path
 
 
+def unused_name(path: Path) -> Path:
+    """`path`, with a number if it is taken."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(x for x in itertools.chain([path], numbered) if not x.exists())
+
+
 def quantity(number: float) -> str:
     """A large number in three figures, such as 12.3M."""
     for unit in ("", "k", "M", "G"):

@@ -1,77 +1,83 @@
 """`jaxpg plot`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from jaxpg import checks
-from jaxpg.cli import figures
-from jaxpg.cli.arguments import ChartPath, RunPath
-from jaxpg.runs import log
+from jaxpg.cli import curves, figures, output, series
+from jaxpg.cli.arguments import ChartPath
+from jaxpg.runs import files, log
 from jaxpg.runs.directory import RunDirectory
+from jaxpg.runs.sweep_directory import SweepDirectory
 
-_AXES = {
-    "steps": ("env_steps", "environment steps"),
-    "seconds": ("seconds", "seconds of training"),
-    "updates": ("update", "updates"),
-}
-_MOST_POINTS = 300
+_MOST_DIRECTORIES = 1000
 
 
-def _curve(run: RunDirectory, metrics: log.Columns, x: str, y: str) -> tuple[Any, Any]:
-    """A long run is drawn as means over bins of updates, in which each episode counts once."""
-    import numpy as np
+def _read(paths: list[Path], separate: bool) -> list[series.Series]:
+    sweeps = {path: sweep for path in paths if (sweep := SweepDirectory(path)).holds_sweep()}
+    found = series.of_runs([RunDirectory(x) for x in paths if x not in sweeps], separate)
+    for path, sweep in sweeps.items():
+        if not (settings := series.of_sweep(sweep)):
+            raise ValueError(f"{path} has no curve yet: no member has finished without diverging")
+        for each in settings:
+            each = each._replace(label=f"{path}: {each.label}") if paths[1:] else each
+            found += [each._replace(logs=[x]) for x in each.logs] if separate else [each]
+    return found
 
-    if np.isnan(metrics[x]).all():
-        raise ValueError(f"{run.metrics} has no {x} to draw against")
-    values = metrics.get(y, metrics[x] * np.nan)
-    is_per_episode = y.startswith("episode_")
-    counts = np.nan_to_num(metrics["episodes"], nan=1) if is_per_episode else np.ones(len(values))
-    rows = np.flatnonzero((counts > 0) & ~np.isnan(values + metrics[x]))
-    if is_per_episode and not len(rows):
-        raise ValueError(f"{run.path} has no curve yet: no row has an {y}")
-    bins = np.array_split(rows, min(len(rows), _MOST_POINTS)) if len(rows) else []
-    means = [np.average(values[some], weights=counts[some]) for some in bins]
-    return metrics[x][[some[-1] for some in bins]], means
+
+def _metrics(found: list[series.Series], typed: list[str]) -> list[str]:
+    logged = [n for n in log.FORMATS if any(n in x for each in found for x in each.logs)]
+    words = " ".join(typed).replace(",", " ").split()
+    names = list(dict.fromkeys(checks.choice("--y", word, log.FORMATS) for word in words))
+    if missing := [name for name in names if name not in logged]:
+        raise ValueError(f"no run here logs {missing[0]}; choose from {', '.join(logged)}")
+    return names or [x for x in ("episode_return", log.EVALUATION, *log.DIAGNOSTICS) if x in logged]
+
+
+def _check_has_curves(found: list[series.Series], x: str, names: list[str]) -> None:
+    for each in found:
+        for metrics in each.logs:
+            if not len(curves.curve(metrics, x, "update")[0]):
+                raise ValueError(f"{each.label} has no {x} to draw against")
+        for name in (name for name in names if name.startswith("episode_")):
+            if not any(len(curves.curve(metrics, x, name)[0]) for metrics in each.logs):
+                raise ValueError(f"{each.label} has no curve yet: no row has an {name}")
 
 
 def plot(
-    directory: RunPath,
+    directory: Path,
     /,
-    *others: RunPath,
+    *others: Path,
     x: str = "steps",
     y: Annotated[list[str] | None, Parameter(consume_multiple=True, negative="")] = None,
+    separate: bool = False,
     out: ChartPath = None,
 ) -> None:
-    """Draw the learning curves of saved runs.
+    """Draw the learning curves of saved runs and sweeps.
+
+    Runs that differ only by their seeds are drawn as a mean, with its 95% interval.
 
     Args:
-        others: More runs to compare it with.
+        directory: A run's or a sweep's.
+        others: More to compare it with.
         x: What to draw against: steps, seconds or updates.
-        y: Columns of metrics.csv, each in a panel. Default: episode_return, and any diagnostics.
-        out: The file to write. Default: curve.png in the run, or curves.png here for several.
+        y: Columns of metrics.csv, each in a panel. Default: the returns, and any diagnostics.
+        separate: Draw each run by itself.
+        out: The file to write. Default: curve.png in the directory, or for several, a new
+            curves.png here.
     """
-    column, x_label = _AXES[checks.choice("--x", x, _AXES)]
-    runs = [RunDirectory(path) for path in (directory, *others)]
-    title = ", ".join(dict.fromkeys(run.read_record().env for run in runs))
-    logs = [log.read(run.metrics) for run in runs]
-    logged = [name for name in log.FORMATS if any(name in metrics for metrics in logs)]
-    names = [
-        checks.choice("--y", word, log.FORMATS)
-        for word in " ".join(y or []).replace(",", " ").split()
-    ]
-    if missing := [name for name in names if name not in logged]:
-        raise ValueError(f"no run here logs {missing[0]}; choose from {', '.join(logged)}")
-    names = names or ["episode_return", *(name for name in log.DIAGNOSTICS if name in logged)]
-    panels = figures.new_chart(x_label, *(name.replace("_", " ") for name in names), title=title)
-    for run, metrics in zip(runs, logs, strict=True):
-        label = f" {run.path}" if others else None  # Matplotlib hides a label that starts with _
-        for axes, name in zip(panels, names, strict=True):
-            where, means = _curve(run, metrics, column, name)
-            axes.plot(where, means, label=label, marker="." if len(means) < 10 else None)
-            if name == "explained_variance":  # one early value far below would flatten the rest
-                axes.set_ylim(-1.05, 1.05)
-    out = out or (Path("curves.png") if others else runs[0].path / "curve.png")
-    figures.save_figure(panels[0], out)
+    x = checks.choice("--x", x, curves.AXES)
+    paths = list(dict.fromkeys(path.expanduser() for path in (directory, *others)))
+    if len(paths) > _MOST_DIRECTORIES:
+        raise ValueError(f"that is {len(paths)} runs, and the limit is {_MOST_DIRECTORIES}")
+    found = _read(paths, separate)
+    out = out or (output.unused_name(Path("curves.png")) if paths[1:] else paths[0] / "curve.png")
+    files.check_writable(out)
+    names = _metrics(found, y or [])
+    _check_has_curves(found, curves.AXES[x][0], names)
+    if len(found) > figures.DISTINCT_LINES:
+        output.note(f"with more than {figures.DISTINCT_LINES} curves, there is no legend")
+    curves.draw(found, x, names, out)
     print(f"Wrote {out}.")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from jaxpg.cli.output import note, quantity
+from jaxpg.runs.log import EVALUATION
 
 if TYPE_CHECKING:
     from jaxpg.runs.chunks import Chunk
@@ -43,7 +44,7 @@ class Meter:
 
     def __init__(self, show: Callable[[int, str], None], env_steps: int) -> None:
         self.env_steps, self.seconds, self.skipped = env_steps, 0.0, 0
-        self._show, self._return = show, "-"
+        self._show, self._return, self._evaluation = show, "-", ""
 
     def __call__(self, chunk: "Chunk") -> None:
         metrics = chunk.metrics
@@ -53,5 +54,8 @@ class Meter:
         self.skipped += int(metrics["skipped"].sum())
         if len(returns := metrics["episode_return"][metrics["episodes"] > 0]):
             self._return = f"{returns[-1]:.4g}"
+        if not math.isnan(score := metrics.get(EVALUATION, [math.nan])[-1]):
+            self._evaluation = f"  eval {score:.4g}"
         skipped = f"  {self.skipped} skipped" if self.skipped else ""
-        self._show(chunk.updates, f"return {self._return}  {quantity(rate)} steps/s{skipped}")
+        text = f"return {self._return}{self._evaluation}  {quantity(rate)} steps/s{skipped}"
+        self._show(chunk.updates, text)

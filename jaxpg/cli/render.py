@@ -3,18 +3,18 @@
 import sys
 from contextlib import redirect_stdout
 
-from jaxpg.cli import environments, process
+from jaxpg.cli import process, reopening
 from jaxpg.cli.arguments import (
     Count,
     EnvParams,
     GifPath,
     Greedy,
     OptionalCount,
-    OwnEnv,
     Randomize,
     RunPath,
     Seed,
 )
+from jaxpg.cli.reopening import OwnCode
 from jaxpg.cli.settings import physics
 from jaxpg.runs.directory import RunDirectory
 from jaxpg.runs.files import check_writable
@@ -29,9 +29,9 @@ def render(
     steps: OptionalCount = None,
     greedy: Greedy = False,
     seed: Seed = 0,
-    env: OwnEnv = None,
     env_params: EnvParams = None,
     randomize: Randomize = None,
+    code: OwnCode | None = None,
 ) -> None:
     """Make a GIF of a saved policy playing.
 
@@ -45,15 +45,15 @@ def render(
     record = run.read_record()
     check_writable(out := out or run.path / "episode.gif")
     process.draw_without_a_display()
-    algo = environments.rebuild_to_play(record, env, **physics(env_params, randomize))
+    algo, state = reopening.to_play(run, code, **physics(env_params, randomize))
 
     import jax
 
-    from jaxpg.runs import animation, replay, saving
+    from jaxpg.runs import animation, replay
 
-    name = getattr(algo.env, "name", record.env) if env else record.env
+    name = getattr(algo.env, "name", record.env) if "env" in record.own else record.env
     write = animation.writer(algo.task, name)
-    state, most_steps = saving.restore(run, algo), steps or algo.task.horizon(None)
+    most_steps = steps or algo.task.horizon(None)
     played = replay.episodes(algo, state, jax.random.key(seed), episodes, most_steps, greedy)
     with redirect_stdout(sys.stderr):  # suites print as they load their textures
         write(out, played)

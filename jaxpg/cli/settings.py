@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, make_dataclass, replace
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
 from jaxpg import checks, presets
+from jaxpg.cli import earlier_runs, own_code
 from jaxpg.cli.arguments import EnvParams, Randomize
-from jaxpg.options import ALGORITHMS, check_keywords
+from jaxpg.options import ALGORITHMS, shared_out
 from jaxpg.presets import Preset
+from jaxpg.runs.record import Record
 
 DEFAULT_ENV = "CartPole-v1"
 _DECLARED = {
@@ -53,6 +55,10 @@ def _flag(name: str) -> tuple[str, Any, Any]:
     return name, kind, field(default=None)
 
 
+def _own(what: str) -> Parameter:
+    return Parameter(help=f"module:function, which returns your own {what}: a Flax module.")
+
+
 _Flags: Any = make_dataclass("Flags", map(_flag, _DECLARED), kw_only=True)
 
 
@@ -69,6 +75,8 @@ class Settings(_Flags):
             "Default: the settings tuned for ENV. Options that you give override it."
         ),
     ] = None
+    policy: Annotated[str | None, _own("policy")] = None
+    critic: Annotated[str | None, _own("critic")] = None
     env_params: EnvParams = None
     randomize: Randomize = None
 
@@ -127,12 +135,16 @@ def physics(env_params: list[str] | None, randomize: list[str] | None) -> dict[s
 
 def parse_grid(items: list[str], settings: Settings | None) -> dict[str, list[Any]]:
     """The values that `--grid` lists for each name."""
-    grid = {}
+    grid: dict[str, list[Any]] = {}
     for name, text in assignments("--grid", items).items():
         if getattr(settings, name, None) is not None:
             raise ValueError(f"{name} is given twice: put it in --grid, or give it one value")
         words = text.strip("[]").replace(",", " ").split()
-        if name == "hidden":
+        if name in ("preset", *own_code.NETWORKS):
+            raise ValueError(f"a grid cannot hold {name}: run one sweep for each, and plot them")
+        if name == "algo":
+            grid[name] = list(dict.fromkeys(checks.choice(name, x, ALGORITHMS) for x in words))
+        elif name == "hidden":
             grid[name] = [parse_option(name, [word]) for word in words]
         else:
             grid[name] = [
@@ -142,32 +154,64 @@ def parse_grid(items: list[str], settings: Settings | None) -> dict[str, list[An
     return grid
 
 
-def _base(env: str | None, settings: Settings) -> Preset:
-    if settings.preset is None:
-        return presets.preset(env or DEFAULT_ENV, settings.algo)
+def _base(env: str | None, algo: str | None, name: str | None) -> Preset:
+    if name is None:
+        return presets.preset(env or DEFAULT_ENV, algo)
     table = presets.table()
-    name = checks.choice(
-        "preset", settings.preset, ["none", *table["recipes"], *table["environments"]]
-    )
+    name = checks.choice("preset", name, ["none", *table["recipes"], *table["environments"]])
     if name == "none":
-        tuned = presets.preset(env or DEFAULT_ENV, settings.algo)
+        tuned = presets.preset(env or DEFAULT_ENV, algo)
         return Preset(tuned.env, tuned.algo, solved=tuned.solved)
-    recipe = presets.preset(name, settings.algo)
+    recipe = presets.preset(name, algo)
     target = presets.preset(env or recipe.env)
     return replace(recipe, env=target.env, solved=target.solved)
 
 
-def choose(env: str | None, settings: Settings | None) -> Preset:
-    """The preset for these arguments, with the flags that were given laid over its options."""
-    settings = settings or Settings()
-    base = _base(env, settings)
+def choose_each(
+    env: str | None,
+    settings: Settings | None,
+    algos: Sequence[str | None],
+    repeated: Record | None = None,
+    source: Record | None = None,
+) -> list[Preset]:
+    """A preset for each algorithm. Later layers win.
+
+    They are the tuned settings, the run that is repeated or else started from, and
+    those of the flags that the algorithm has.
+    """
+    settings, earlier = settings or Settings(), repeated or source
+    networks = {x: name for x in own_code.NETWORKS if (name := getattr(settings, x)) is not None}
+    named = [*networks, *(["env"] if env else [])]
+    if repeated and settings.preset is not None:
+        raise ValueError("--preset and a run.json both give every option: choose one")
+    if earlier:
+        env, algos = env or earlier.env, [algo or earlier.algo for algo in algos]
+    bases = [_base(env, algo, settings.preset) for algo in algos]
     typed = {name: value for name in _DECLARED if (value := getattr(settings, name)) is not None}
-    check_keywords(base.algo, typed)
-    given = {name: parse_option(name, value) for name, value in typed.items()}
-    given |= physics(settings.env_params, settings.randomize)
-    return replace(base, options=base.keywords(**given))
+    common = networks | physics(settings.env_params, settings.randomize)
+
+    def layered(base: Preset, typed: dict[str, Any]) -> Preset:
+        if repeated:
+            base = earlier_runs.repeating(base, repeated, named)
+        elif source:
+            base = earlier_runs.starting_from(base, source, named, settings.preset is None)
+        options = base.keywords(**{n: parse_option(n, x) for n, x in typed.items()} | common)
+        if source:
+            source.check_weights_suit(options)
+        return replace(base, options=options)
+
+    return list(map(layered, bases, shared_out([base.algo for base in bases], typed)))
+
+
+def choose(
+    env: str | None,
+    settings: Settings | None,
+    repeated: Record | None = None,
+    source: Record | None = None,
+) -> Preset:
+    return choose_each(env, settings, [settings.algo if settings else None], repeated, source)[0]
 
 
 def options_of(preset: Preset) -> Any:
     """Every option of the preset, defaults included, without starting JAX."""
-    return ALGORITHMS[preset.algo](preset.env, **preset.options)
+    return ALGORITHMS[preset.algo].from_keywords(preset.env, **preset.options)

@@ -78,7 +78,8 @@ class MultiCategorical(Sampler):
             for size, quantile in zip(self.sizes, noise, strict=True):
                 rows = probs.reshape(size, -1)
                 action.append(choose(rows, quantile))
-                probs = rows[action[-1]]
+                # Not by indexing, which jax2onnx mistranslates in a batch.
+                probs = jnp.where(jnp.arange(size)[:, None] == action[-1], rows, 0).sum(0)
             return jnp.stack(action).astype(jnp.int32)
 
         return jnp.vectorize(of_one, signature="(c),(p)->(p)")(self._combinations().probs(), noise)

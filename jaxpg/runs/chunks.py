@@ -14,7 +14,7 @@ from jax import lax
 from jaxpg.algorithms.algorithm import Algorithm
 from jaxpg.algorithms.metrics import Metrics
 from jaxpg.algorithms.state import State
-from jaxpg.runs.log import Columns
+from jaxpg.runs.log import Columns, numbered
 
 _SECONDS = 0.25
 _MOST_UPDATES = 2048
@@ -64,7 +64,10 @@ class Stepper:
     def chunks(
         self, state: State, total: int, seconds: float = 0.0, pauses: Iterable[int] = ()
     ) -> Iterator[Chunk]:
-        """Train to `total` updates. A chunk ends at each of the rising update counts `pauses`."""
+        """Train to `total` updates.
+
+        A chunk ends at each of the rising update counts `pauses`, where the clock stands still.
+        """
         advance = self.wait_until_compiled()
         done, steps = int(state.updates), int(state.env_steps)
         if done >= total:
@@ -74,15 +77,19 @@ class Stepper:
         running = advance(state, np.int32(count))
         while done < total:
             state, padded = jax.block_until_ready(running)
-            columns = {name: np.asarray(x)[:count] for name, x in padded.by_name().items()}
+            metrics = {name: np.asarray(x)[:count] for name, x in padded.by_name().items()}
             elapsed, clock = time.perf_counter() - clock, time.perf_counter()
-            columns["update"] = done + 1 + np.arange(count)
-            columns["env_steps"] = steps + columns["env_steps"].cumsum(dtype=np.int64)
+            columns = numbered(metrics, done, steps)
             columns["seconds"] = seconds + np.linspace(0, elapsed, count + 1)[1:]
             done, steps, seconds = done + count, columns["env_steps"][-1], seconds + elapsed
-            if done < total:  # the device works on while the host handles this chunk
-                end = min(end if end > done else next(ends), total)
+            chunk, is_pause = Chunk(state, columns, elapsed), done in (end, total)
+            if is_pause:
+                yield chunk
+                clock = time.perf_counter()
+            if done < total:
+                end = min(next(ends) if is_pause else end, total)
                 fitting = max(1, int(count * _SECONDS / elapsed))
                 count = min(fitting, _GROWTH * count, _MOST_UPDATES, end - done)
                 running = advance(state, np.int32(count))
-            yield Chunk(state, columns, elapsed)
+            if not is_pause:  # the device works on while the host handles this chunk
+                yield chunk

@@ -3,20 +3,19 @@
 import os
 import shutil
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from jaxpg.runs import files, migrations
-from jaxpg.runs.record import Record
+from jaxpg.runs.record import Plan, Record
 
 if TYPE_CHECKING:
     from jaxpg.runs.checkpoints import Arrays
 
+SWEEP_RECORD = "sweep.json"
 _KEPT_CHECKPOINTS = 2
 
 
@@ -33,25 +32,27 @@ class RunDirectory:
     def refuse_if_taken(self) -> None:
         if self.holds_run():
             raise FileExistsError(f"{self.path} already holds a run: resume it, or choose another")
+        if (self.path / SWEEP_RECORD).exists():
+            raise FileExistsError(f"{self.path} holds a sweep: choose another")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The sole right to write here. The system gives it up if the process dies."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise BlockingIOError(f"another process is writing to {self.path}") from None
-        with lock:
-            yield
+    @property
+    def best(self) -> "RunDirectory":
+        return RunDirectory(self.path / "best")
+
+    def check_can_keep_best(self, plan: Plan) -> None:
+        """Raise if that is planned, and `best` is another run, or has since been trained on."""
+        is_other = self.best.holds_run() and not self.holds_run()
+        if plan.keep_best and (is_other or self.best.metrics.exists()):
+            raise FileExistsError(f"{self.best.path} holds a run of its own: move it away")
+
+    def locked(self) -> AbstractContextManager[None]:
+        return files.locked(self.path)
 
     def read_record(self) -> Record:
         if not self._record.is_file():
             raise FileNotFoundError(f"{self.path} is not a run: it has no {self._record.name}")
-        try:
+        with files.reading(self._record):
             return Record.from_json(self._record.read_bytes())
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise ValueError(f"cannot read {self._record}: {error}") from error
 
     def write_record(self, record: Record) -> None:
         files.replace_whole(self._record, record.to_json().encode())

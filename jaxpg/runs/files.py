@@ -1,4 +1,4 @@
-"""Writing that cannot lose what was there, and finding out early whether it will work."""
+"""Bounded reads, writes that cannot lose what was there, and early checks that they will work."""
 
 import os
 import tempfile
@@ -6,10 +6,33 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
+
+def read_at_most(path: Path, megabytes: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(megabytes * 10**6 + 1)
+    except OSError as error:
+        raise OSError(f"cannot read {path}: {error.strerror}") from error
+    if len(content) > megabytes * 10**6:
+        raise ValueError(f"{path} is larger than the limit of {megabytes} MB")
+    return content
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Names the file in any error from making sense of it."""
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"cannot read {path}: {cause}") from error
+
 
 def replace_whole(path: Path, content: bytes) -> None:
     """`path` keeps its old content until all the new is on the disk."""
-    draft = path.with_suffix(".tmp")
+    draft = path.with_name(f".{path.name}.tmp")
     try:
         with draft.open("wb") as file:
             file.write(content)
@@ -18,6 +41,18 @@ def replace_whole(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The sole right to write in `folder`. The system gives it up if the process dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise BlockingIOError(f"another process is writing to {folder}") from None
+    with lock:
+        yield
 
 
 @contextmanager
@@ -35,6 +70,11 @@ def trial_folder(folder: Path) -> Iterator[Path]:
         for path in missing:
             with suppress(OSError):
                 path.rmdir()
+
+
+def check_can_write_in(folder: Path) -> None:
+    with trial_folder(folder):
+        pass
 
 
 def check_writable(path: Path) -> None:

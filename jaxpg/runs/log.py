@@ -6,10 +6,11 @@ by name, and what is not understood is kept.
 
 import csv
 import io
+import math
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 Columns = Mapping[str, np.ndarray]
 
-DIAGNOSTICS = "value_loss", "explained_variance", "approx_kl", "clip_fraction"  # not in every run
+DIAGNOSTICS = "value_loss", "explained_variance", "approx_kl", "clip_fraction"
+EVALUATION = "eval_return"  # its cell is empty where there was none
+OPTIONAL = *DIAGNOSTICS, EVALUATION
 # `env_steps` and `seconds` are running totals. The last is one digit, so it cannot be torn.
 FORMATS = {
     "update": "%d",
@@ -32,9 +35,10 @@ FORMATS = {
     "entropy": "%.9g",
     "grad_norm": "%.9g",
     **dict.fromkeys(DIAGNOSTICS, "%.9g"),
+    EVALUATION: "%s",
     "skipped": "%d",
 }
-_HEADER = ",".join(name for name in FORMATS if name not in DIAGNOSTICS)
+_HEADER = ",".join(name for name in FORMATS if name not in OPTIONAL)
 _SEPARATORS = ",;\t"
 _ENCODING = "utf-8"
 _ERRORS = "surrogateescape"  # notes in another encoding pass through unchanged
@@ -51,7 +55,7 @@ def _with_decimal_points(column: "Series") -> "Series":
     return column.str.replace(",", ".")
 
 
-def _cells(path: Path, diagnostics: Collection[str] = ()) -> "DataFrame":
+def _cells(path: Path, optional: Collection[str] = ()) -> "DataFrame":
     """Every whole row as text, by line number: jaxpg's columns, in order, and then any others."""
     import pandas as pd
 
@@ -87,7 +91,7 @@ def _cells(path: Path, diagnostics: Collection[str] = ()) -> "DataFrame":
     if separator != "," and known.map(lambda cell: "," in cell).any(axis=None):
         known = known.apply(_with_decimal_points)
     others = table.drop(columns=list(ours.values())).rename(columns=dict(enumerate(titles)))
-    wanted = [x for x in FORMATS if x not in DIAGNOSTICS or x in ours or x in diagnostics]
+    wanted = [x for x in FORMATS if x not in OPTIONAL or x in ours or x in optional]
     return pd.concat([known.reindex(columns=wanted, fill_value=""), others], axis=1)
 
 
@@ -107,12 +111,12 @@ def _numbers(path: Path, cells: "DataFrame", name: str) -> np.ndarray:
     return np.fromiter(map(parse, column.index.tolist(), column.tolist()), float, len(column))
 
 
-def rewind(path: Path, updates: int, diagnostics: Collection[str] = ()) -> float:
-    """Drop the rows after this update, and make the file ready for `append` with these diagnostics.
+def rewind(path: Path, updates: int, optional: Collection[str] = ()) -> float:
+    """Drop the rows after this update, and ready the file for `append` with these columns too.
 
     Returns the seconds of training so far.
     """
-    cells = _cells(path, diagnostics)
+    cells = _cells(path, optional)
     numbers = _numbers(path, cells, "update")
     order = numbers.argsort(kind="stable")
     kept = cells.iloc[order[numbers[order] <= updates]]
@@ -123,9 +127,20 @@ def rewind(path: Path, updates: int, diagnostics: Collection[str] = ()) -> float
     return float(seconds)
 
 
+def numbered(
+    metrics: Mapping[str, Any], updates: int = 0, env_steps: int = 0
+) -> dict[str, np.ndarray]:
+    """The columns for consecutive updates' metrics, which follow so many updates and steps."""
+    totals = env_steps + metrics["env_steps"].cumsum(dtype=np.int64)
+    return {**metrics, "update": updates + 1 + np.arange(len(totals)), "env_steps": totals}
+
+
 def append(path: Path, columns: Columns) -> None:
     names = [name for name in FORMATS if name in columns]
-    rows = zip(*(columns[name].tolist() for name in names), strict=True)
+    cells = {name: columns[name].tolist() for name in names}
+    if EVALUATION in cells:
+        cells[EVALUATION] = ["" if math.isnan(x) else f"{x:.9g}" for x in cells[EVALUATION]]
+    rows = zip(*cells.values(), strict=True)
     with path.open("r+", encoding=_ENCODING, errors=_ERRORS, newline="") as file:
         formats = {name: FORMATS[name] for name in names}
         template = ",".join(formats.pop(title, "") for title in next(csv.reader(file))) + "\n"

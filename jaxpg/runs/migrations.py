@@ -4,11 +4,16 @@
 - A new metric needs nothing: `log` leaves its cells empty in the rows that were written before.
 - A new field of the state needs nothing: `saving.restore` starts it as `init` does.
 - An array that changes its name or shape is converted in `upgraded_arrays`.
+
+The groups of a sweep hold states and metrics too, and must then be converted in `SweepDirectory`.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+from jaxpg.options import ALGORITHMS
 
 EARLIER_BEHAVIOUR: dict[str, Any] = {
     "adam_epsilon": 1e-8,
@@ -23,6 +28,17 @@ EARLIER_BEHAVIOUR: dict[str, Any] = {
     "target_kl": None,
     "value_coef": 0.5,
 }
+
+
+def upgraded_options(algo: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Every plain option that this release has."""
+    kind = ALGORITHMS[algo]
+    if unknown := stored.keys() - kind.declarations().keys():
+        raise ValueError(f"it has the unknown option {min(unknown)}: upgrade jaxpg")
+    earlier = {
+        name: EARLIER_BEHAVIOUR.get(name, getattr(kind, name)) for name in kind.declarations()
+    }
+    return earlier | dict(stored)
 
 
 def upgraded_arrays(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxpg import checks
-from jaxpg.options import ALGORITHMS, MEANING_OPTIONS, Inherited
+from jaxpg.options import ALGORITHMS, MEANING_OPTIONS, Inherited, value_of
 from jaxpg.presets import Preset
 from jaxpg.runs import migrations
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jaxpg.algorithms.algorithm import Algorithm
 
 FORMAT = 2
+_EVALUATIONS = 20  # in a run that keeps its best state, and does not say how often to look
 
 
 def _versions(*others: str) -> dict[str, str]:
@@ -34,10 +35,19 @@ def _encoded(value: Any) -> Any:
     raise TypeError("not plain data")
 
 
-def _decoded(value: Any) -> Any:
+def decoded(env_params: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored parameters as the environment takes them. This starts JAX."""
     import jax.numpy as jnp
 
-    return jnp.asarray(value["values"], value["dtype"]) if isinstance(value, dict) else value
+    return {
+        name: jnp.asarray(x["values"], x["dtype"]) if isinstance(x, dict) else x
+        for name, x in env_params.items()
+    }
+
+
+def check_format(version: int, newest: int) -> None:
+    if version > newest:
+        raise ValueError(f"it has format {version}, newer than {newest}: upgrade jaxpg")
 
 
 def _plain_env_params(algo: "Algorithm") -> dict[str, Any] | None:
@@ -72,6 +82,14 @@ class Plan:
     target_return: float | None = None
     devices: int = 1
     tensorboard: bool = False
+    eval_every: int | None = None
+    keep_best: bool = False
+    start_from: str | None = None  # the run whose weights it began with
+    start_update: int | None = None  # how far that had come
+
+    def __post_init__(self) -> None:
+        if self.keep_best and not self.eval_every:
+            object.__setattr__(self, "eval_every", max((self.updates or 0) // _EVALUATIONS, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,13 +102,15 @@ class Record:
     plan: Plan
     randomize: dict[str, list[float]] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=_versions)
+    networks: dict[str, str] = field(default_factory=dict)  # reminders of a user's own, as for env
     newer_options: frozenset[str] = frozenset()  # those that its release did not have; not stored
 
     @classmethod
-    def of(cls, algo: "Algorithm", plan: Plan, env_name: str | None = None) -> "Record":
+    def of(cls, algo: "Algorithm", plan: Plan, names: Mapping[str, str] | None = None) -> "Record":
+        """`names` says what the user's own env, policy and critic were imported as."""
         from jaxpg.envs.resolve import canonical_id
 
-        given, env_params = algo.options, _plain_env_params(algo)
+        given, env_params, networks = algo.options, _plain_env_params(algo), dict(names or {})
         options = {name: getattr(given, name) for name in given.declarations()}
         options["hidden"] = list(given.hidden)
         own = [x for x in ("policy", "critic", "optimizer") if getattr(given, x) is not None]
@@ -104,9 +124,10 @@ class Record:
         if isinstance(given.env, str):
             name = canonical_id(given.env)
         else:
-            name, own = env_name or type(given.env).__name__, ["env", *own]
+            name, own = networks.pop("env", type(given.env).__name__), ["env", *own]
         versions = _versions(*filter(None, [algo.task.suite]))
-        return cls(algo.name, name, options, env_params, own, plan, _plain_ranges(algo), versions)
+        ranges = _plain_ranges(algo)
+        return cls(algo.name, name, options, env_params, own, plan, ranges, versions, networks)
 
     def to_json(self) -> str:
         data = {"format": FORMAT} | dataclasses.asdict(self)
@@ -116,42 +137,57 @@ class Record:
     @classmethod
     def from_json(cls, text: bytes) -> "Record":
         data = json.loads(text)
-        if (version := data.pop("format")) > FORMAT:
-            raise ValueError(f"it has format {version}, newer than {FORMAT}: upgrade jaxpg")
+        check_format(data.pop("format"), FORMAT)
         algo = checks.choice("algo", data["algo"], ALGORITHMS)
-        defaults = {
-            name: getattr(ALGORITHMS[algo], name) for name in ALGORITHMS[algo].declarations()
-        }
-        if unknown := data["options"].keys() - defaults.keys():
-            raise ValueError(f"it has the unknown option {min(unknown)}: upgrade jaxpg")
-        options = {name: migrations.EARLIER_BEHAVIOUR.get(name, x) for name, x in defaults.items()}
-        options |= data["options"]
+        options = migrations.upgraded_options(algo, data["options"])
         newer = frozenset(options.keys() - data["options"].keys())
         data |= {"algo": algo, "options": options, "plan": Plan(**data["plan"])}
         return cls(**data, newer_options=newer)
 
+    @property
+    def names(self) -> dict[str, str]:
+        """Of the user's own env, policy and critic, as far as they are known."""
+        return ({"env": self.env} if "env" in self.own else {}) | self.networks
+
+    def settings(self) -> dict[str, Any]:
+        """What decides how it trains, by name. The user's own objects are only listed."""
+        env = "your own" if "env" in self.own else self.env
+        found = {"algo": self.algo, "env": env, "own objects": self.own} | self.options
+        del found["backend"]
+        found["randomize"] = json.dumps(self.randomize)
+        for name, value in (self.env_params or {}).items():
+            found[f"env_params.{name}"] = value["values"] if isinstance(value, dict) else value
+        return found
+
     def difference(self, saved: "Record", unused: Iterable[str]) -> str | None:
         """A setting in which `saved` trains differently, apart from the `unused` options."""
-
-        def settings(record: Record) -> dict[str, Any]:
-            env = "your own" if "env" in record.own else record.env
-            found = {"algo": record.algo, "env": env, "own objects": record.own} | record.options
-            found["randomize"] = json.dumps(record.randomize)
+        ours, theirs = self.settings(), saved.settings()
+        for found in ours, theirs:
             found["entropy_coef"] = found["entropy_coef"] or 0.0  # where the fading bonus ends
-            for name, value in (record.env_params or {}).items():
-                found[f"env_params.{name}"] = value["values"] if isinstance(value, dict) else value
-            return found
-
-        ours, theirs = settings(self), settings(saved)
         for name, value in ours.items():
-            matters = name in theirs and name not in ("backend", *unused, *saved.newer_options)
+            matters = name in theirs and name not in (*unused, *saved.newer_options)
             if matters and not np.array_equal(value, theirs[name]):
                 return f"{name} is {theirs[name]!r} there, and {value!r} here"
         return None
 
     @property
     def preset(self) -> Preset:
-        return Preset(self.env, self.algo, self.options)
+        """Its settings, to be overridden. The `env_params` among them are yet to be `decoded`."""
+        options: dict[str, Any] = {name: Inherited(value) for name, value in self.options.items()}
+        if self.options["backend"] in ("fused", "native"):  # so that a run opens on any machine
+            options["backend"] = Inherited("auto")
+        physics = {"env_params": self.env_params, "randomize": self.randomize}
+        return Preset(self.env, self.algo, options | {n: x for n, x in physics.items() if x})
+
+    def check_weights_suit(self, given: Mapping[str, Any]) -> None:
+        """Raise if the run's weights would mean something else under these options."""
+        declared = ALGORITHMS[self.algo].declarations()
+        for name in given.keys() & {*MEANING_OPTIONS, "normalize_observations"}:
+            if declared[name].check(name, value_of(given[name])) != self.options[name]:
+                raise ValueError(
+                    f"{name} cannot be changed from {self.options[name]!r}: the saved weights "
+                    "would mean something else"
+                )
 
     def build(self, **given: Any) -> "Algorithm":
         """The algorithm again. `given` supplies the objects in `own`, and overrides options."""
@@ -162,21 +198,8 @@ class Record:
                 f"this run was made with your own {' and '.join(missing)}, which it does not "
                 f"store: use jaxpg.load(directory, {keywords})"
             )
-        declared = ALGORITHMS[self.algo].declarations()
-        for name in given.keys() & {*MEANING_OPTIONS, "normalize_observations"}:
-            if declared[name].check(name, given[name]) != self.options[name]:
-                raise ValueError(
-                    f"{name} cannot be changed from {self.options[name]!r}: the saved weights "
-                    "would mean something else"
-                )
-        options: dict[str, Any] = {name: Inherited(value) for name, value in self.options.items()}
-        if self.options["backend"] in ("fused", "native"):  # so that a run opens on any machine
-            options["backend"] = "auto"
+        self.check_weights_suit(given)
+        options = dict(self.preset.options)
         if self.env_params:
-            options["env_params"] = {name: _decoded(x) for name, x in self.env_params.items()}
-        if self.randomize:  # a parameter that is given a value is no longer drawn
-            changes = given.get("env_params")
-            fixed = set(map(checks.plain, changes)) if isinstance(changes, Mapping) else set()
-            drawn = self.randomize.items()
-            options["randomize"] = {name: x for name, x in drawn if checks.plain(name) not in fixed}
+            options["env_params"] = decoded(self.env_params)
         return Preset(self.env, self.algo, options).build(**given)

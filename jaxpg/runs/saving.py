@@ -67,10 +67,25 @@ def restore(run: RunDirectory, algo: Algorithm) -> State:
     return checkpoints.from_arrays(arrays, like)
 
 
+def restore_learned(run: RunDirectory, algo: Algorithm, *others: str) -> State:
+    """The latest policy and its count of updates, and those `others` fields that both sides have.
+
+    The rest is None, so `algo` may have another batch or optimiser, or be another algorithm.
+    """
+    like, saved = shapes(algo), run.read_checkpoint()
+    shared = [name for name in others if _part(saved, name) and getattr(like, name) is not None]
+    fields = {
+        name: getattr(like, name) for name in ("params", "observation_stats", "updates", *shared)
+    }
+    arrays = {name: x for field in fields for name, x in _part(saved, field).items()}
+    nothing: dict[str, Any] = dict.fromkeys(("opt_state", "key", "env_steps"))
+    return State(**checkpoints.from_arrays(arrays, fields), **nothing, made_with=like.made_with)
+
+
 def claim(run: RunDirectory, record: Record, algo: Algorithm, state: State) -> Record:
     """Make `run` ready for `state`, unless that would overwrite another run or a later state.
 
-    Returns `record`, with the name that the run already has for its environment.
+    Returns `record`, with the names that the run already has for the user's own objects.
     """
     if np.ndim(state.updates):
         raise ValueError("state holds a population: take one member, with jax.tree.map")
@@ -96,7 +111,7 @@ def claim(run: RunDirectory, record: Record, algo: Algorithm, state: State) -> R
                 f"update {arrays['updates']}, does not follow: choose another"
             )
         run.discard_after(int(saved["updates"]))
-    return replace(record, env=earlier.env)
+    return replace(record, env=earlier.env, networks=earlier.networks)
 
 
 def save(directory: str | os.PathLike[str], algo: Algorithm, state: State) -> None:

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxpg.runs.log import DIAGNOSTICS
+from jaxpg.runs.log import OPTIONAL
 
 if TYPE_CHECKING:
     from jaxpg.runs.chunks import Chunk
 
-_NAMES = "episode_return", "episode_length", "entropy", "grad_norm", *DIAGNOSTICS
+_NAMES = "episode_return", "episode_length", "entropy", "grad_norm", *OPTIONAL
 _POINTS_PER_CHUNK = 16  # each is slow to write, and metrics.csv has them all
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from jaxpg import checks
 from jaxpg.presets import Preset
 from jaxpg.sweeps import population
-from jaxpg.sweeps.grid import Grid, seed_list
+from jaxpg.sweeps.grid import Grid
 from jaxpg.sweeps.results import Member, Row, Sweep
 
 __all__ = ["Member", "Row", "Sweep", "sweep"]
@@ -30,9 +30,11 @@ def sweep(
 
     Args:
         env: An id, an environment, or a `jaxpg.preset`, which then supplies the
-            algorithm, its options, `updates`, `episodes` and `solved`.
+            algorithm, its options, `updates`, `episodes` and `solved`. A list of presets compares
+            their algorithms.
         grid: Lists of values by option, such as `{"learning_rate": [0.01, 0.03]}`. A field of
-            the environment's parameters is named like `"env_params.gravity"`.
+            the environment's parameters is named like `"env_params.gravity"`. With "algo" among
+            them, an option applies to those algorithms that have it.
         algo: "reinforce" (the default), "a2c" or "ppo".
         seeds: How many seeds, counting from 0, or the seeds themselves.
         updates: How long each member trains.
@@ -49,7 +51,8 @@ def sweep(
         >>> jaxpg.sweep("CartPole-v1", grid, seeds=2, updates=10, num_envs=16).best.setting
         {'learning_rate': 0.02}
     """
-    plan = Grid.of(env, algo, grid, options, updates=updates, episodes=episodes, solved=solved)
-    seeds = seed_list(seeds)
+    plan = Grid.of(
+        env, algo, grid, seeds, options, updates=updates, episodes=episodes, solved=solved
+    )
     budget = None if max_bytes is None else checks.count("max_bytes", max_bytes)
-    return Sweep(plan, seeds, population.train(plan, seeds, devices, budget, progress))
+    return Sweep(plan, population.train(plan, population.cohorts(plan, devices, budget), progress))

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +42,11 @@ class Row(NamedTuple):
     @property
     def best(self) -> Member:
         return max(self.members, key=lambda member: member.mean_return)
+
+    @property
+    def env_steps(self) -> float:
+        """What a member took to train, on average."""
+        return float(np.mean([x.metrics.env_steps.sum(dtype=np.int64) for x in self.members]))
 
     @property
     def curves(self) -> np.ndarray:
@@ -89,12 +94,13 @@ def label(value: Any) -> str:
     return text if len(text) <= 30 else f"{text[:27]}..."
 
 
-def _cells(row: Row) -> dict[str, str]:
+def _cells(row: Row, names: Collection[str]) -> dict[str, str]:
     def figure(value: float) -> str:
         return f"{value:.1f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
     return {
-        **{name: label(value) for name, value in row.setting.items()},
+        **{name: label(row.setting.get(name, "-")) for name in names},
+        **({"steps": f"{row.env_steps:,.0f}"} if "algo" in names else {}),
         "return": figure(row.iqm),
         "95% interval": "-" if math.isnan(row.low) else f"{figure(row.low)} to {figure(row.high)}",
         "solved": "-" if math.isnan(row.solved) else f"{row.solved:.0%}",
@@ -107,13 +113,12 @@ def _cells(row: Row) -> dict[str, str]:
 class Sweep:
     """Printing it shows `ranking` as a table."""
 
-    def __init__(self, grid: Grid, seeds: list[int], outcomes: list[Outcome]) -> None:
-        self.grid, self.seeds = grid, seeds
+    def __init__(self, grid: Grid, outcomes: list[Outcome]) -> None:
+        self.grid, self.seeds = grid, grid.seeds
         self.states = [outcome.state for outcome in outcomes]
-        pairs = [(setting, seed) for setting in grid.settings for seed in seeds]
-        self.members = [_member(i, *pair, outcomes[i]) for i, pair in enumerate(pairs)]
-        firsts = range(0, len(pairs), len(seeds))
-        rows = [_row(self.members[i : i + len(seeds)], grid.preset.solved) for i in firsts]
+        self.members = [_member(i, *grid.member(i), outcome) for i, outcome in enumerate(outcomes)]
+        firsts, solved = range(0, len(grid), len(grid.seeds)), grid.preset({}).solved
+        rows = [_row(self.members[i : i + len(grid.seeds)], solved) for i in firsts]
         self.ranking = sorted(rows, key=_merit, reverse=True)
 
     @property
@@ -129,7 +134,7 @@ class Sweep:
         return self.grid.build(self.members[number].setting), jax.device_put(self.states[number])
 
     def __repr__(self) -> str:
-        rows = [_cells(row) for row in self.ranking]
+        rows = [_cells(row, self.grid.axes) for row in self.ranking]
         lines = [list(rows[0]), *(list(row.values()) for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
