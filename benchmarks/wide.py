@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from benchmarks.harness import Report
 from benchmarks.workloads import Workload
 from jaxpg.bench.timing import race, timed
 
+_GAME_SIZES = 7, 170, 1300
 _REINFORCE = [
     Workload(1, updates=100),
     Workload(1, policy="48x48", updates=100),
@@ -115,14 +117,22 @@ def _commands() -> list[dict[str, Any]]:
         "train --help",
         "train",
         "train acrobot-v1 --algo ppo --updates 10",
+        "train --eval-every 1 --keep-best",
+        "train --start-from runs/CartPole-v1-reinforce-1 --env-params gravity=20",
         "resume runs/CartPole-v1-reinforce-1 --updates {}",
         "eval runs/CartPole-v1-reinforce-1",
         "render runs/CartPole-v1-reinforce-1",
         "plot runs/CartPole-v1-reinforce-1",
         "sweep --grid learning_rate=0.01,0.03 --seeds 4 --updates 40",
+        "sweep --grid algo=reinforce,a2c,ppo --seeds 4 --updates 40",
+        *(["export runs/CartPole-v1-reinforce-1 --overwrite"] if find_spec("jax2onnx") else []),
+        *(f"game {size}.csv" for size in _GAME_SIZES),
         "riddle",
     ]
     with sandbox() as box:
+        for size in _GAME_SIZES:
+            payoff = np.random.default_rng(0).normal(size=(size, size))
+            np.savetxt(box.folder / f"{size}.csv", payoff, "%.6f", ",")
         rows = [
             {
                 "command": f"jaxpg {command.format('N')}",

@@ -6,8 +6,9 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -116,6 +117,16 @@ def rows(text: str, separator: str, most_cells: int) -> list[Row]:
     return [Row(row.number, row.cells + [""] * (width - len(row.cells))) for row in found]
 
 
+def _leading_numbers(cells: list[str], mark: str) -> list[Any]:
+    """As far as the first cell that is not one."""
+    # Without symbols or groups of digits, `float` agrees with `number`, and is much faster.
+    if re.fullmatch(f"[-+eE0-9{mark}]*", "".join(cells)):
+        with suppress(ValueError):
+            if np.isfinite(values := [float(cell.replace(mark, ".")) for cell in cells]).all():
+                return values
+    return list(itertools.takewhile(lambda x: x is not None, (number(x, mark) for x in cells)))
+
+
 def numbers(body: Sequence[Row], columns: range, separator: str, mark: str | None) -> np.ndarray:
     """These cells, all with one decimal mark. Unless that is given, they must show which."""
     cells = [cell for row in body for cell in row.cells[columns.start : columns.stop]]
@@ -123,14 +134,11 @@ def numbers(body: Sequence[Row], columns: range, separator: str, mark: str | Non
     def error(place: int, complaint: str) -> ValueError:
         return cell_error(body[place // len(columns)], columns[place % len(columns)], complaint)
 
-    def leading(mark: str) -> list[float | None]:
-        return list(itertools.takewhile(lambda x: x is not None, (number(x, mark) for x in cells)))
-
     usual, other = ",." if separator == ";" else ".,"
-    values = leading(mark or usual)
+    values = _leading_numbers(cells, mark or usual)
     has_other = any(other in cell for cell in cells)
     if not mark and has_other:
-        if len(values) == len(second := leading(other)) == len(cells):
+        if len(values) == len(second := _leading_numbers(cells, other)) == len(cells):
             place = next(place for place, cell in enumerate(cells) if other in cell)
             both = f"{values[place]:g} or {second[place]:g}"
             raise error(place, f"which may be {both}: pass --decimal point or --decimal comma")
