@@ -68,7 +68,8 @@ def _under_titles(rows: Sequence[Row]) -> _Layout:
     ]
     # A row of text under the header may be a row of bad payoffs, unless it has no label.
     if headers := headers[:1] + [place for place in headers if not rows[place].cells[left]]:
-        header, body = rows[headers[-1]], rows[headers[-1] + 1 :]
+        most_varied = max(reversed(headers), key=lambda place: len(set(rows[place].cells) - {""}))
+        header, body = rows[most_varied], rows[headers[-1] + 1 :]
     else:
         start = next((place for place, row in enumerate(rows) if _numbers_in(row.cells)), first)
         header, body = None, rows[start:]
@@ -83,13 +84,14 @@ def _starts_with_labels(layout: _Layout) -> bool:
     if is_number(corner) or not side:
         return False
     is_numbered = _counts_up(top, 2) and _counts_up(side, 2)
-    return is_numbered or _is_mostly_text(top) or (not corner and _is_mostly_text(side))
+    is_corner = "\\" in corner or (not corner and _is_mostly_text(side))  # as in me\you
+    return is_corner or is_numbered or _is_mostly_text(top)
 
 
 def _has_row_labels(layout: _Layout) -> bool:
     header, body, left, right = layout
     corner, *top = header.cells[left:right] if header else ["none"]
-    is_implied = not corner or (_counts_up(top, 2) and not is_number(corner))
+    is_implied = not corner or "\\" in corner or (_counts_up(top, 2) and not is_number(corner))
     return right - left > 1 and (is_implied or _is_mostly_text([row.cells[left] for row in body]))
 
 

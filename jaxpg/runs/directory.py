@@ -49,6 +49,10 @@ class RunDirectory:
         return files.locked(self.path)
 
     def read_record(self) -> Record:
+        if not self._record.is_file() and (self.path / SWEEP_RECORD).exists():
+            raise FileNotFoundError(
+                f"{self.path} is a sweep: name a run in it, like {self.best.path}"
+            )
         if not self._record.is_file():
             raise FileNotFoundError(f"{self.path} is not a run: it has no {self._record.name}")
         with files.reading(self._record):
