@@ -6,11 +6,13 @@ from pathlib import Path
 import jax
 import numpy as np
 import optax
+import probes
 import pytest
 from probes import assert_refused, assert_same_state
 
 import jaxpg
 from jaxpg.cli import app, settings
+from jaxpg.options import ReinforceOptions
 from jaxpg.runs.directory import RunDirectory
 from jaxpg.runs.record import Plan, Record
 
@@ -91,7 +93,7 @@ def test_a_bad_file_gets_one_line(run, content, cause):
 
 
 def test_a_run_is_repeated_and_started_from(run, result):
-    own = "--policy", "probes:small_policy", "--critic", "probes:small_critic"
+    own = "--policy", f"{probes.__file__}:small_policy", "--critic", "probes:small_critic"
     flags = "--algo a2c --num-envs 4 --rollout-steps 8 --normalize-observations --scale-rewards"
     physics = "--env-params", "gravity=5", "--randomize", "force_mag=8,12", "--backend", "xla"
     result("train", *flags.split(), *own, *physics, "--seed", 3, "--updates", 6, "--out", "first")
@@ -127,6 +129,13 @@ def test_another_algorithm_starts_with_only_the_networks_options(tmp_path):
     options = settings.options_of(preset)
     assert (options.hidden, options.activation, options.gamma) == ((3,), "tanh", 0.99)
     assert options.env_params["gravity"] == 5
+
+
+def test_an_own_environment_keeps_its_physics_however_its_module_is_spelled():
+    options = {name: getattr(ReinforceOptions, name) for name in ReinforceOptions.declarations()}
+    record = Record("reinforce", "mine:make", options, {"wind": 2}, ["env"], Plan())
+    assert settings.choose("src/mine.py:make", None, record).options["env_params"] == {"wind": 2}
+    assert "env_params" not in settings.choose("mine:other", None, record).options
 
 
 def test_own_code_is_imported_only_when_it_is_named_again(run, result):

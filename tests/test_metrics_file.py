@@ -42,7 +42,7 @@ FORMS = {
 
 @pytest.fixture
 def path(tmp_path):
-    log.rewind(path := tmp_path / "metrics.csv", 0, log.DIAGNOSTICS)
+    log.rewind(path := tmp_path / "metrics.csv", 0, log.OPTIONAL)
     log.append(path, COLUMNS)
     return path
 

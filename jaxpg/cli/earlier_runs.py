@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from jaxpg import env_ids
-from jaxpg.cli import output, own_code, reopening
+from jaxpg.cli import output, reopening
 from jaxpg.options import NETWORK_OPTIONS, Inherited, keywords_of, value_of
 from jaxpg.presets import Preset
 from jaxpg.runs.record import Record
@@ -13,9 +13,10 @@ _PHYSICS = "env_params", "randomize"
 
 
 def _is_on_its_environment(preset: Preset, record: Record) -> bool:
-    if "env" in record.own:  # one that was made in Python has only the name of its class
-        is_unnamed = not own_code.is_own(record.env)
-        return own_code.is_own(preset.env) and (is_unnamed or preset.env == record.env)
+    if "env" in record.own:
+        # Its module may be spelled otherwise, and a run from Python names no function at all.
+        ours, theirs = (name.partition(":")[2] for name in (preset.env, record.env))
+        return bool(ours) and theirs in ("", ours)
     return env_ids.same(preset.env, record.env)
 
 

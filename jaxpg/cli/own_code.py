@@ -7,6 +7,8 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from jaxpg.presets import Preset
@@ -25,6 +27,13 @@ def names_in(preset: Preset) -> dict[str, str]:
     return names | {kind: preset.options[kind] for kind in NETWORKS if kind in preset.options}
 
 
+def _is_in(folder: str, module: ModuleType) -> bool:
+    """Python keeps one module of each name, which may have come from elsewhere."""
+    stem = Path(folder, *module.__name__.split("."))
+    files = stem.with_suffix(".py"), stem / "__init__.py"
+    return Path(module.__file__ or "").resolve() in [file.resolve() for file in files]
+
+
 def _imported(kind: str, name: str) -> Any:
     module, _, function = map(str.strip, name.rpartition(":"))
     if not (module and function):
@@ -35,11 +44,9 @@ def _imported(kind: str, name: str) -> Any:
     sys.path.insert(0, folder := os.path.abspath(folder))
     try:
         loaded = importlib.import_module(module)
-        if is_file and not os.path.realpath(loaded.__file__ or "").startswith(
-            os.path.realpath(folder)
-        ):
+        if is_file and not _is_in(folder, loaded):
             raise ImportError(
-                f"{module} is already {loaded.__file__}; is the path right, and unique?"
+                f"{module} is already {loaded.__file__}: check the path, or rename it"
             )
         return getattr(loaded, function)
     except (ImportError, AttributeError, SyntaxError) as error:
