@@ -215,6 +215,10 @@ class Options:
         }
 
     @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {name: getattr(cls, name) for name in cls.declarations()}
+
+    @classmethod
     def help_for(cls, name: str) -> str:
         return _OBJECTS_HELP.get(name) or cls.declarations()[name].help
 

@@ -132,7 +132,7 @@ def test_another_algorithm_starts_with_only_the_networks_options(tmp_path):
 
 
 def test_an_own_environment_keeps_its_physics_however_its_module_is_spelled():
-    options = {name: getattr(ReinforceOptions, name) for name in ReinforceOptions.declarations()}
+    options = ReinforceOptions.defaults()
     record = Record("reinforce", "mine:make", options, {"wind": 2}, ["env"], Plan())
     assert settings.choose("src/mine.py:make", None, record).options["env_params"] == {"wind": 2}
     assert "env_params" not in settings.choose("mine:other", None, record).options

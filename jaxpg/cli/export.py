@@ -37,7 +37,6 @@ def export(
     from jaxpg.runs import exporting
 
     model = exporting.to_onnx(algo, state)
-    out.parent.mkdir(parents=True, exist_ok=True)
     files.replace_whole(out, model.content)
     if json:
         ports = {"inputs": model.inputs, "outputs": model.outputs}

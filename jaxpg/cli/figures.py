@@ -50,5 +50,4 @@ def save_figure(axes: "Axes", path: Path) -> None:
         for text in legend.get_texts():
             text.set_parse_math(False)  # labels hold users' paths, in which $ is only a $
     figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower())
-    path.parent.mkdir(parents=True, exist_ok=True)
     files.replace_whole(path, picture.getvalue())

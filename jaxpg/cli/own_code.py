@@ -61,7 +61,7 @@ def _called(name: str, make: Any) -> Any:
     return make()
 
 
-def import_network(kind: str, name: str) -> Any:
+def _network(kind: str, name: str) -> Any:
     """A Flax module or a `Model`: the one that is named, or what a function or class makes."""
     found = _imported(kind, name)
     is_maker = inspect.isroutine(found) or isinstance(found, type | partial)
@@ -70,7 +70,7 @@ def import_network(kind: str, name: str) -> Any:
     return network
 
 
-def import_environment(name: str) -> tuple[Any, Any]:
+def _environment(name: str) -> tuple[Any, Any]:
     """Call `module:function`, which returns an environment or an (env, env_params) pair."""
     found = _imported("environment", name)
     made = _called(name, found) if callable(found) else found
@@ -80,6 +80,14 @@ def import_environment(name: str) -> tuple[Any, Any]:
             f"{name} must return an environment or an (env, env_params) pair, not {made!r:.60}"
         )
     return env, params
+
+
+def import_all(names: Mapping[str, str]) -> tuple[dict[str, Any], Any]:
+    """The objects by their keywords, and any parameters that came with the environment."""
+    objects, params = {}, None
+    if "env" in names:
+        objects["env"], params = _environment(names["env"])
+    return objects | {x: _network(x, names[x]) for x in NETWORKS if x in names}, params
 
 
 def changed(params: Any, changes: Mapping[str, Any]) -> Any:
@@ -94,9 +102,8 @@ def with_objects(preset: Preset) -> Preset:
     """With all that it names among its options, ready to be built. This starts JAX."""
     from jaxpg.envs.resolve import canonical_id
 
-    names = names_in(preset)
-    env, params = import_environment(names.pop("env")) if "env" in names else (None, None)
-    objects = {kind: import_network(kind, name) for kind, name in names.items()}
-    objects["env"] = canonical_id(preset.env) if env is None else env
+    objects, params = import_all(names_in(preset))
+    if "env" not in objects:
+        objects["env"] = canonical_id(preset.env)
     objects["env_params"] = changed(params, decoded(preset.options.get("env_params", {})))
     return replace(preset, options={**preset.options, **objects})

@@ -1,4 +1,4 @@
-"""Finds a game's payoffs and labels in a CSV file. What is in doubt is refused, not guessed."""
+"""Finds a game's payoffs and labels in a CSV file."""
 
 import statistics
 from collections.abc import Sequence

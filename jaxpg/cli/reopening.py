@@ -60,13 +60,10 @@ def names_given(code: OwnCode | None, own: Collection[str], env: str) -> dict[st
 
 def _build(record: Record, named: Mapping[str, str], keywords: dict[str, Any]) -> "Algorithm":
     require_names(record.own, record.names, named)
-    if "env" in named:
-        keywords["env"], params = own_code.import_environment(named["env"])
-        if "env_params" in record.own:
-            keywords["env_params"] = own_code.changed(params, keywords.get("env_params", {}))
-    for kind in named.keys() & own_code.NETWORKS:
-        keywords[kind] = own_code.import_network(kind, named[kind])
-    return record.build(**keywords)
+    objects, params = own_code.import_all(named)
+    if "env" in named and "env_params" in record.own:
+        objects["env_params"] = own_code.changed(params, keywords.get("env_params", {}))
+    return record.build(**keywords | objects)
 
 
 def to_train(record: Record, code: OwnCode | None, **keywords: Any) -> "Algorithm":

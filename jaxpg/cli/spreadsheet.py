@@ -65,10 +65,7 @@ def check_is_text(rows: Sequence[Row]) -> None:
 @lru_cache(4096)
 def number(text: str, mark: str) -> float | None:
     """What a cell shows, with this decimal mark. 50% is 0.5, and (2) is -2."""
-    text, factor = (
-        (text if text.isascii() and "$" not in text else text.translate(_TIDY).strip()),
-        1.0,
-    )
+    text, factor = text.translate(_TIDY).strip(), 1.0
     if text[:1] == "(" and text[-1:] == ")":
         text, factor = text[1:-1].strip(), -1.0
     if text[-1:] == "%":
@@ -136,8 +133,7 @@ def numbers(body: Sequence[Row], columns: range, separator: str, mark: str | Non
 
     usual, other = ",." if separator == ";" else ".,"
     values = _leading_numbers(cells, mark or usual)
-    has_other = any(other in cell for cell in cells)
-    if not mark and has_other:
+    if not mark and any(other in cell for cell in cells):
         if len(values) == len(second := _leading_numbers(cells, other)) == len(cells):
             place = next(place for place, cell in enumerate(cells) if other in cell)
             both = f"{values[place]:g} or {second[place]:g}"

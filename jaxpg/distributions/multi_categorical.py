@@ -1,11 +1,12 @@
 """Several choices at once."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
@@ -70,16 +71,15 @@ class MultiCategorical(Sampler):
             logits = lax.collapse(logits[..., None] + other[..., None, :], -2)
         return Categorical(logits).masked(lax.collapse(self.joint_mask, -len(self.sizes)))
 
-    def _part_by_part(self, choose: Callable[[Array, Array], Array], noise: Array) -> Array:
-        """`choose` gets a row of probabilities for each choice, given the parts before it."""
+    def _part_by_part(self, noise: Array) -> Array:
+        """Draws each part, given those before it."""
 
         def of_one(probs: Array, noise: Array) -> Array:
             action = []
             for size, quantile in zip(self.sizes, noise, strict=True):
                 rows = probs.reshape(size, -1)
-                action.append(choose(rows, quantile))
-                # Not by indexing, which jax2onnx mistranslates in a batch.
-                probs = jnp.where(jnp.arange(size)[:, None] == action[-1], rows, 0).sum(0)
+                action.append(inverse_cdf(rows.sum(1), quantile))
+                probs = rows[action[-1]]
             return jnp.stack(action).astype(jnp.int32)
 
         return jnp.vectorize(of_one, signature="(c),(p)->(p)")(self._combinations().probs(), noise)
@@ -109,7 +109,10 @@ class MultiCategorical(Sampler):
         """The likeliest action."""
         if self.joint_mask is None:
             return jnp.stack([part.mode() for part in self._parts()], -1)
-        return self._part_by_part(lambda rows, _: rows.max(1).argmax(), jnp.zeros(len(self.sizes)))
+        likeliest = self._combinations().probs().argmax(-1)
+        # Looked up, since jax2onnx cannot translate `unravel_index` in a batch.
+        actions = jnp.array(np.indices(self.sizes).reshape(len(self.sizes), -1).T, jnp.int32)
+        return jnp.take(actions, likeliest, axis=0)
 
     def noise(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
         batch = jnp.shape(self.logits[0])[:-1]
@@ -118,4 +121,4 @@ class MultiCategorical(Sampler):
     def from_noise(self, noise: Array) -> Int[Array, "... part"]:
         if self.joint_mask is None:
             return jnp.stack([x.from_noise(noise[..., i]) for i, x in enumerate(self._parts())], -1)
-        return self._part_by_part(lambda rows, u: inverse_cdf(rows.sum(1), u), noise)
+        return self._part_by_part(noise)

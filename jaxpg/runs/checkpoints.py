@@ -20,6 +20,10 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
+def named_leaves(tree: PyTree) -> dict[str, Any]:
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
 def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
 
@@ -29,14 +33,14 @@ def _raw(leaf: Any) -> Any:
 
 
 def to_arrays(state: PyTree) -> Arrays:
-    arrays = {_name(path): np.asarray(_raw(x)) for path, x in jax.tree.leaves_with_path(state)}
+    arrays = {name: np.asarray(_raw(x)) for name, x in named_leaves(state).items()}
     return {name: array for name, array in arrays.items() if array.size}  # Orbax's rule
 
 
 def array_shapes(like: PyTree) -> dict[str, tuple[int, ...]]:
     """The shapes of what `to_arrays` gives, from those of a state."""
     raw = jax.eval_shape(lambda state: jax.tree.map(_raw, state), like)
-    return {_name(path): x.shape for path, x in jax.tree.leaves_with_path(raw) if x.size}
+    return {name: x.shape for name, x in named_leaves(raw).items() if x.size}
 
 
 def from_arrays(arrays: Arrays, like: PyTree) -> PyTree:

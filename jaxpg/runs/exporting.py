@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from jaxpg.algorithms.algorithm import Algorithm
 from jaxpg.algorithms.state import State
+from jaxpg.runs.checkpoints import named_leaves
 from jaxpg.sizes import size_in_bytes
 
 _MOST_BYTES = 10**9  # of weights. An ONNX file holds 2 GB
@@ -25,15 +26,6 @@ class OnnxModel(NamedTuple):
     content: bytes
     inputs: Ports  # each name's dtype and shape
     outputs: Ports
-
-
-def _named(root: str, tree: PyTree) -> dict[str, Any]:
-    def name(path: Any) -> str:
-        return ".".join(
-            filter(None, [root, jax.tree_util.keystr(path, simple=True, separator=".")])
-        )
-
-    return {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def _ports(named: dict[str, Any]) -> Ports:
@@ -92,18 +84,17 @@ def to_onnx(algo: Algorithm, state: State) -> OnnxModel:
     if (size := size_in_bytes(state.params)) > _MOST_BYTES:
         raise ValueError(f"the policy takes {size / 1e9:.2g} GB, and the limit is 1 GB")
     shapes = algo.task.observation_shape, jax.eval_shape(algo.initial_memory)
-    inputs = _named("observation", shapes[0]) | _named("memory", shapes[1])
+    inputs = named_leaves({"observation": shapes[0]}) | named_leaves({"memory": shapes[1]})
 
     def act(*leaves: Array) -> list[Array]:
         observation, memory = jax.tree.unflatten(jax.tree.structure(shapes), leaves)
         choices, memory = algo.distribution(state, observation, memory=memory)
         return [algo.task.env_action(choices.mode()), *jax.tree.leaves(memory)]
 
-    outputs = {"action": jax.eval_shape(act, *inputs.values())[0]} | _named(
-        "next_memory", shapes[1]
-    )
+    action = jax.eval_shape(act, *inputs.values())[0]
+    outputs = {"action": action} | named_leaves({"next_memory": shapes[1]})
     model = _converted(act, inputs, list(outputs))
-    for name, first in _named("memory", algo.initial_memory()).items():
+    for name, first in named_leaves({"memory": algo.initial_memory()}).items():
         if np.any(first):  # which only a user's own cell can make it
             model.metadata_props.add(key=name, value=json.dumps(np.asarray(first).tolist()))
     _check(content := model.SerializeToString(), act, inputs)

@@ -32,6 +32,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def replace_whole(path: Path, content: bytes) -> None:
     """`path` keeps its old content until all the new is on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.tmp")
     try:
         with draft.open("wb") as file:

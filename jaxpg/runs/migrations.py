@@ -32,12 +32,10 @@ EARLIER_BEHAVIOUR: dict[str, Any] = {
 
 def upgraded_options(algo: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     """Every plain option that this release has."""
-    kind = ALGORITHMS[algo]
-    if unknown := stored.keys() - kind.declarations().keys():
+    defaults = ALGORITHMS[algo].defaults()
+    if unknown := stored.keys() - defaults.keys():
         raise ValueError(f"it has the unknown option {min(unknown)}: upgrade jaxpg")
-    earlier = {
-        name: EARLIER_BEHAVIOUR.get(name, getattr(kind, name)) for name in kind.declarations()
-    }
+    earlier = {name: EARLIER_BEHAVIOUR.get(name, x) for name, x in defaults.items()}
     return earlier | dict(stored)
 
 

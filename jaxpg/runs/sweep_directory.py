@@ -24,10 +24,8 @@ _MEMBERS = "members"
 
 def _stored(preset: Preset) -> dict[str, Any]:
     """With every default written out, since a later release may change one."""
-    kind = ALGORITHMS[preset.algo]
-    options = {name: getattr(kind, name) for name in kind.declarations()}
-    options |= {name: value_of(x) for name, x in preset.options.items()}
-    plain = {name: options.pop(name) for name in kind.declarations()}
+    options = {name: value_of(x) for name, x in preset.options.items()}
+    plain = {name: options.pop(name, x) for name, x in ALGORITHMS[preset.algo].defaults().items()}
     return asdict(replace(preset, options=plain)) | {"others": options}
 
 
@@ -138,7 +136,6 @@ class SweepDirectory:
             is_foreign = array.dtype.kind == "V"  # to NumPy, as bfloat16 is
             arrays[name] = array[: len(group)].astype(np.float32 if is_foreign else array.dtype)
         np.savez(content := io.BytesIO(), **arrays)
-        self._groups.mkdir(exist_ok=True)
         files.replace_whole(self._groups / f"{group[0]}.npz", content.getvalue())
 
     def logs(self) -> Iterator[tuple[int, float, log.Columns]]:
